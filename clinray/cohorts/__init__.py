@@ -1,0 +1,1 @@
+"""From records to examples, with their labels and splits."""

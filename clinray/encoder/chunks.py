@@ -1,0 +1,111 @@
+"""Whole notes, tokenized and cut into chunks. Nothing here imports torch."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+from tokenizers import Tokenizer
+
+TOKENIZER = "tokenizer.json"
+CONFIG = "encoder.json"
+# The tokenizer keeps a few hundred bytes a token until its results are dropped.
+CHARACTERS_AT_ONCE = 2_000_000
+
+
+def offsets_of(lengths: np.ndarray | Sequence[int]) -> np.ndarray:
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+def positions_within(lengths: np.ndarray) -> np.ndarray:
+    """0, 1, 2, ... restarting at each run: [2, 3] gives [0, 1, 0, 1, 2]."""
+    offsets = offsets_of(lengths)
+    return np.arange(offsets[-1]) - np.repeat(offsets[:-1], lengths)
+
+
+def members_of(runs: np.ndarray, lengths: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """The indices of all items in the chosen runs, run after run."""
+    return np.repeat(offsets[runs], lengths[runs]) + positions_within(lengths[runs])
+
+
+def within_budget(sizes: np.ndarray, budget: float) -> list[np.ndarray]:
+    """Indices, in order, in groups that each fit the budget. One too large stands alone."""
+    offsets = offsets_of(sizes)
+    groups, start = [], 0
+    while start < len(sizes):
+        end = max(start + 1, int(np.searchsorted(offsets, offsets[start] + budget, "right")) - 1)
+        groups.append(np.arange(start, end))
+        start = end
+    return groups
+
+
+def unnest(lists: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
+    """A column of lists as its items, and the length of each list."""
+    if isinstance(lists, pa.ChunkedArray):
+        lists = lists.combine_chunks()
+    return lists.flatten(), lists.value_lengths().to_numpy().astype(np.int64)
+
+
+def nest(items: pa.Array, lengths: np.ndarray) -> pa.Array:
+    return pa.LargeListArray.from_arrays(offsets_of(lengths), items)
+
+
+@dataclass(frozen=True)
+class Chunker:
+    """Cuts notes for the encoder saved in `folder`."""
+
+    folder: Path
+    chunk_tokens: int
+    prefix: tuple[int, ...]
+    suffix: tuple[int, ...]
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        config = json.loads((folder / CONFIG).read_text())
+        return cls(folder, config["chunk_tokens"], tuple(config["prefix"]), tuple(config["suffix"]))
+
+    @property
+    def marks(self) -> int:
+        """How many tokens of a chunk are not text."""
+        return len(self.prefix) + len(self.suffix)
+
+    def __call__(self, texts: Sequence[str]) -> pa.Array:
+        """For each text, a list of chunks; each chunk is a list of token ids."""
+        # The tokenizer's own overflow option loses text in some releases, so we cut the ids.
+        ids, tokens = self._tokenize(texts)
+        room = self.chunk_tokens - self.marks
+        counts = np.maximum(1, -(-tokens // room))
+        bodies = np.minimum(room, np.repeat(tokens, counts) - room * positions_within(counts))
+        offsets = offsets_of(bodies + self.marks)
+        marked = np.empty(offsets[-1], np.int32)
+        marked[np.repeat(offsets[:-1] + len(self.prefix), bodies) + positions_within(bodies)] = ids
+        for place, token in enumerate(self.prefix):
+            marked[offsets[:-1] + place] = token
+        for place, token in enumerate(self.suffix, -len(self.suffix)):
+            marked[offsets[1:] + place] = token
+        return nest(nest(pa.array(marked), bodies + self.marks), counts)
+
+    def _tokenize(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        file = self.folder / TOKENIZER
+        tokenizer = _tokenizer(file, file.stat().st_mtime_ns)
+        ids, tokens = [np.empty(0, np.int32)], []
+        for group in within_budget(np.array([len(text) for text in texts]), CHARACTERS_AT_ONCE):
+            batch = [texts[i] for i in group]
+            encoded = tokenizer.encode_batch_fast(batch, add_special_tokens=False)
+            tokens += map(len, encoded)
+            ids.append(np.fromiter(chain.from_iterable(text.ids for text in encoded), np.int32))
+        return np.concatenate(ids), np.array(tokens, np.int64)
+
+
+@lru_cache(maxsize=4)
+def _tokenizer(file: Path, _modified: int) -> Tokenizer:
+    tokenizer = Tokenizer.from_file(str(file))
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    tokenizer.encode_special_tokens = True  # "[SEP]" in a note is text
+    return tokenizer

@@ -1,0 +1,90 @@
+"""The one encoder: any number of chunks in, one vector each out, in bounded memory."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from clinray.encoder import devices
+from clinray.encoder.bert import BertShape, PackedBert
+from clinray.encoder.chunks import CONFIG, members_of, offsets_of, unnest, within_budget
+from clinray.encoder.layers import Layer
+from clinray.encoder.plain import PlainEncoder
+
+WEIGHTS = "weights.safetensors"
+# What a layer keeps for the backward pass, for each token and unit of width, in full precision.
+ACTIVATION_BYTES = 80
+
+
+class Encoder(nn.Module):
+    def __init__(self, folder: Path, dropout: float = 0.0) -> None:
+        """Load the encoder that `import_encoder` or training saved in `folder`."""
+        super().__init__()
+        config = json.loads((folder / CONFIG).read_text())
+        self.width, self.depth = config["width"], config["layers"]
+        self.body: nn.Module
+        if config["bert"]:
+            with torch.device("meta"):
+                self.body = PackedBert(BertShape(**config["bert"]), config["pooling"], dropout)
+        else:
+            self.body = PlainEncoder(config["transformers"], config["pooling"])
+        self.body.load_state_dict(load_file(folder / WEIGHTS), assign=bool(config["bert"]))
+        self.eval()
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    @property
+    def training_tokens(self) -> int:
+        return devices.training_tokens(self.device, ACTIVATION_BYTES * self.width * self.depth)
+
+    def place(self, device: torch.device, *, for_training: bool, long_job: bool) -> None:
+        """Move to `device`, and take the fast paths that it has."""
+        self.to(device)
+        if device.type == "cuda" and isinstance(self.body, PackedBert):
+            if not for_training:
+                self.half()
+            for layer in self.modules():
+                if long_job and isinstance(layer, Layer):
+                    layer.fuse()
+
+    def forward(self, chunks: pa.Array) -> Tensor:
+        """Lists of token ids to (chunks, width), in full precision."""
+        tokens, lengths = unnest(chunks)
+        ids, offsets = tokens.to_numpy(), offsets_of(lengths)
+        order = np.argsort(-lengths, kind="stable")
+        budget = devices.pack_tokens(self.device)
+        recompute = False
+        if torch.is_grad_enabled():
+            budget = min(budget, self.training_tokens)
+            # Too long to hold: keep only the vectors, and run each pack again on the way back.
+            recompute = len(ids) > self.training_tokens
+        vectors = []
+        for group in self._packs(lengths[order], budget):
+            pack = ids[members_of(order[group], lengths, offsets)], lengths[order[group]]
+            if recompute:
+                # The tensor tells `checkpoint` whose random state to restore.
+                marker = torch.empty(0, device=self.device)
+                vectors.append(checkpoint(self._encode, *pack, marker, use_reentrant=False))
+            else:
+                vectors.append(self._encode(*pack))
+        return torch.cat(vectors)[devices.to_device(np.argsort(order), self.device)]
+
+    def _packs(self, longest_first: np.ndarray, budget: int) -> list[np.ndarray]:
+        if isinstance(self.body, PlainEncoder):  # padding counts, so round up to a power of two
+            longest_first = 2 ** np.ceil(np.log2(longest_first)).astype(np.int64)
+        return within_budget(longest_first, budget)
+
+    def _encode(self, ids: np.ndarray, lengths: np.ndarray, *_: Tensor) -> Tensor:
+        plain = isinstance(self.body, PlainEncoder) and not self.training
+        # Not float16: some architectures overflow in it.
+        if plain and devices.is_ampere_or_newer(self.device):
+            with devices.autocast(self.device, torch.bfloat16):
+                return self.body(ids, lengths)
+        return self.body(ids, lengths)

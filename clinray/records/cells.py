@@ -1,0 +1,51 @@
+"""What a cell means, however it was typed."""
+
+from collections.abc import Callable
+
+import pandas as pd
+
+from clinray.runtime.errors import UserError
+
+# 'none' and 'unknown' are not here: they make sensible classes.
+BLANKS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n"})
+YES_OR_NO = {
+    **dict.fromkeys(["1", "true", "t", "yes", "y"], "1"),
+    **dict.fromkeys(["0", "false", "f", "no", "n"], "0"),
+}
+
+
+def trimmed(cells: pd.Series) -> pd.Series:
+    """Without the spaces around, and null where the cell only says that it is empty."""
+    cells = cells.astype("string").str.strip()
+    return cells.mask(cells.str.lower().isin(BLANKS))
+
+
+def class_names(cells: pd.Series) -> pd.Series:
+    """One name a class: `2.0` is `2`, `t1` is `T1` if that is the commoner spelling, and any
+    spelling of yes and no is `1` and `0`."""
+    names = trimmed(cells).str.replace(r"^(-?\d+)[.,]0$", r"\1", regex=True)
+    folded = names.str.lower()
+    if folded.dropna().isin(YES_OR_NO).all():
+        return folded.map(YES_OR_NO).astype("string")
+    commonest_last = names.value_counts().sort_index(ascending=False).sort_values(kind="stable")
+    return folded.map({name.lower(): name for name in commonest_last.index}).astype("string")
+
+
+def where(row: pd.Series) -> str:
+    return f"{row['file']}, row {row['row']}"
+
+
+def refuse_any(rows: pd.DataFrame, faulty: pd.Series, message: str) -> None:
+    """Raise for the first faulty row. `rows` has `file` and `row`."""
+    faults = rows[faulty.fillna(False).astype(bool)]
+    if len(faults):
+        others = f" (and {len(faults) - 1:,} more)" if len(faults) > 1 else ""
+        raise UserError(f"{where(faults.iloc[0])}{others}: {message}")
+
+
+def refuse_repeats(rows: pd.DataFrame, key: str, message: Callable[[str], str]) -> None:
+    """Raise if two rows share `key`. `message` is given the place of the earlier one."""
+    repeats = rows[key].duplicated()
+    if repeats.any():
+        earlier = rows[rows[key] == rows[key][repeats].iloc[0]].iloc[0]
+        refuse_any(rows, repeats, message(where(earlier)))

@@ -1,0 +1,62 @@
+"""Finding the columns that a job needs among those that a file has."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from clinray.runtime.errors import UserError, did_you_mean
+
+LONGEST_NAME_SHOWN = 40
+MOST_NAMES_SHOWN = 20
+
+
+def fold(name: str) -> str:
+    """'Note ID', 'note-id' and 'NOTE_ID' are one name."""
+    return re.sub(r"[\s_.\-\ufeff]+", "", name).casefold()
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """Columns by our names. `renamed` gives the user's name where it differs."""
+
+    required: tuple[str, ...]
+    optional: tuple[str, ...] = ()
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    cure: str = "Check the header row."
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.required + self.optional
+
+    def spelling(self, name: str) -> str:
+        return self.renamed.get(name, name)
+
+    def count_in(self, header: Sequence[str]) -> int:
+        """How many of the required columns `header` has."""
+        folded = set(map(fold, header))
+        return sum(fold(self.spelling(name)) in folded for name in self.required)
+
+    def find(self, header: Sequence[str], source: str) -> dict[str, int]:
+        """The position of each wanted column that is there, by our name."""
+        found = {}
+        for name in self.names:
+            spelt = self.spelling(name)
+            places = [i for i, cell in enumerate(header) if fold(cell) == fold(spelt)]
+            if len(places) > 1:
+                raise UserError(f"{source} has two columns named '{spelt}'. Rename one.")
+            if places:
+                found[name] = places[0]
+        return found
+
+    def locate(self, header: Sequence[str], source: str) -> dict[str, int]:
+        """As `find`, but a required column that is not there is an error."""
+        found = self.find(header, source)
+        missing = [self.spelling(name) for name in self.required if name not in found]
+        if missing:
+            names = [cell for cell in header if 0 < len(cell) <= LONGEST_NAME_SHOWN]
+            listed = f" Its columns are: {', '.join(names[:MOST_NAMES_SHOWN])}." if names else ""
+            raise UserError(
+                f"{source} has no column {' or '.join(map(repr, missing))}."
+                f"{did_you_mean(missing[0], names)}{listed} {self.cure}"
+            )
+        return found

@@ -1,0 +1,1 @@
+"""The bundle, and its runs, versions and aliases in MLflow."""

@@ -1,0 +1,1 @@
+"""Ray, storage, privacy settings, progress and errors."""

@@ -1,0 +1,96 @@
+"""Starting a private Ray on this machine, or joining the one that RAY_ADDRESS names."""
+
+import atexit
+import logging
+import os
+import shutil
+import sys
+import tempfile
+from dataclasses import dataclass
+from unittest import mock
+
+from clinray.runtime.errors import UserError
+from clinray.runtime.privacy import keep_private
+
+LOOPBACK_INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
+LOOPBACK_ONLY = {
+    # Despite its name, this is what binds Ray to 127.0.0.1 on Linux too.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "GLOO_SOCKET_IFNAME": LOOPBACK_INTERFACE,
+    "NCCL_SOCKET_IFNAME": LOOPBACK_INTERFACE,
+}
+RAY_DEFAULTS = {
+    "RAY_AUTH_MODE": "token",
+    # Each checkpoint waits for this poll, which is two seconds as Ray comes.
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+}
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """What the live nodes offer."""
+
+    cores_by_node: tuple[int, ...]
+    gpus: int
+    on_loopback: bool
+
+
+def is_remote() -> bool:
+    """Whether the user has sent the work to a running cluster."""
+    return bool(os.environ.get("RAY_ADDRESS"))
+
+
+def connect() -> Cluster:
+    """Start or join Ray, once for the life of the process."""
+    keep_private()
+    os.environ.update({**RAY_DEFAULTS, **os.environ})
+    import ray
+
+    if not ray.is_initialized():
+        if os.environ.get("RAY_ADDRESS", "") in ("", "local"):
+            _start()
+        else:
+            _join()
+    nodes = [node for node in ray.nodes() if node["Alive"]]
+    cores = [int(node["Resources"].get("CPU", 0)) for node in nodes]
+    return Cluster(
+        cores_by_node=tuple(filter(None, cores)) or (1,),
+        gpus=int(ray.cluster_resources().get("GPU", 0)),
+        on_loopback=all(node["NodeManagerAddress"] in ("127.0.0.1", "::1") for node in nodes),
+    )
+
+
+def _start() -> None:
+    import ray
+    from ray._private import node, ray_constants
+
+    os.environ.update(LOOPBACK_ONLY)
+    ray_constants.ENABLE_RAY_CLUSTER = False  # Ray read the switch when it was imported
+    # Ray's own folder is world-readable, and objects that spill into it hold notes.
+    folder = tempfile.mkdtemp(prefix="ray-", dir=os.environ.get("RAY_TMPDIR") or "/tmp")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    atexit.register(ray.shutdown)
+    # Without a dashboard, this server's one job is usage statistics, for which it probes three
+    # clouds' metadata addresses. No setting stops that.
+    with mock.patch.object(node.Node, "start_api_server"):
+        ray.init(
+            address="local",
+            include_dashboard=False,
+            log_to_driver=False,
+            logging_level=logging.ERROR,
+            _temp_dir=folder,
+        )
+
+
+def _join() -> None:
+    import ray
+
+    try:
+        ray.init(log_to_driver=False, logging_level=logging.ERROR)
+    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+        raise UserError(
+            f"Cannot join the Ray cluster at RAY_ADDRESS={os.environ['RAY_ADDRESS']} "
+            f"({type(error).__name__}). Check the address and the token, or unset RAY_ADDRESS "
+            "to work on this machine."
+        ) from None

@@ -1,0 +1,40 @@
+"""Typed settings, whose mistakes are told in the user's terms."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from clinray.runtime.errors import UserError, did_you_mean
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, Mapping) else ():
+            if key not in cls.model_fields:
+                cure = did_you_mean(str(key), cls.model_fields)
+                cure = cure or f" The keys here are: {', '.join(cls.model_fields)}."
+                raise ValueError(f"unknown key '{key}'.{cure}")
+        return given
+
+    @classmethod
+    def parse(cls, given: Any, source: str) -> Self:
+        """Validate `given`, which the user knows as `source`."""
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            faults = [_explain(fault, source) for fault in error.errors()]
+            raise UserError("\n".join(faults)) from None
+
+
+def _explain(fault: Mapping[str, Any], source: str) -> str:
+    key = ".".join(map(str, fault["loc"]))
+    message = {
+        "missing": "this key is required. Add it.",
+        "model_type": "expected keys with values, as in {key: value}.",
+    }.get(fault["type"], fault["msg"].removeprefix("Value error, "))
+    return ": ".join(filter(None, [source, key, message]))

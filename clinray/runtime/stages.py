@@ -1,0 +1,104 @@
+"""The thin layer over Ray Data. A stage is a function from one Arrow table to another, so it
+runs in this process just as well."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from clinray.runtime.cluster import Cluster, connect
+from clinray.runtime.errors import UserError
+
+Stage = Callable[[pa.Table], pa.Table]
+
+WHOLE_BLOCKS = {"batch_size": None, "batch_format": "pyarrow"}
+# Few enough threads to scale well, and enough that a big node holds few copies of the weights.
+MOST_THREADS = 4
+
+
+def fan_out(stage: Stage, blocks: Sequence[pa.Table], *, on_ray: bool) -> Iterator[pa.Table]:
+    """Run `stage` on each block. Results come in any order."""
+    if not on_ray or not blocks:
+        return map(stage, blocks)
+    connect()
+    return _results(_dataset(blocks).map_batches(_Call(stage).run, **WHOLE_BLOCKS))
+
+
+def through_model(
+    prepare: Stage, model: Stage, blocks: Sequence[pa.Table], *, on_ray: bool, use_gpus: bool
+) -> Iterator[pa.Table]:
+    """Run `prepare` and then `model` on each block. Each worker keeps its copy of `model`, so
+    weights load once."""
+    if not on_ray or not blocks:
+        return map(model, map(prepare, blocks))
+    cluster = connect()
+    from ray.data import ActorPoolStrategy
+
+    dataset = _dataset(blocks)
+    if use_gpus and cluster.gpus:
+        # One GPU keeps five or more cores tokenizing, so that is a stage of its own.
+        dataset = dataset.map_batches(_Call(prepare).run, **WHOLE_BLOCKS)
+        stages, workers, threads = [model], cluster.gpus, 1
+        resources = {"num_gpus": 1, "num_cpus": 0}
+    else:
+        workers, threads = cpu_workers(cluster)
+        stages, resources = [prepare, model], {"num_cpus": threads}
+    # A pool that may grow starts on whatever is free, where a fixed one waits for all of it.
+    pool = ActorPoolStrategy(min_size=1, max_size=min(workers, len(blocks)))
+    return _results(
+        dataset.map_batches(
+            _Call,
+            fn_constructor_args=stages,
+            fn_constructor_kwargs={"threads": threads},
+            compute=pool,
+            **resources,
+            **WHOLE_BLOCKS,
+        )
+    )
+
+
+def cpu_workers(cluster: Cluster) -> tuple[int, int]:
+    """How many workers, of how many threads each, cover every core."""
+    cores = cluster.cores_by_node
+    threads = max(t for t in range(1, MOST_THREADS + 1) if all(n % t == 0 for n in cores))
+    return sum(cores) // threads, threads
+
+
+class _Call:
+    """Stages in a row. Ray logs its functions' reprs, and this one's shows no data."""
+
+    def __init__(self, *stages: Stage, threads: int = 1) -> None:
+        self.stages = stages
+        self.threads = threads
+
+    def run(self, block: pa.Table) -> pa.Table:
+        # The tokenizer would otherwise start a thread for every core, in every worker.
+        os.environ["RAYON_NUM_THREADS"] = str(self.threads)
+        for stage in self.stages:
+            block = stage(block)
+        return block
+
+    __call__ = run
+
+
+def _dataset(blocks: Sequence[pa.Table]) -> Any:
+    import ray.data
+
+    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+    dataset = ray.data.from_blocks(list(blocks))
+    dataset.context.enable_progress_bars = False
+    dataset.context.raise_original_map_exception = True
+    return dataset
+
+
+def _results(dataset: Any) -> Iterator[pa.Table]:
+    from ray.exceptions import RayTaskError
+
+    try:
+        yield from dataset.iter_batches(prefetch_batches=0, **WHOLE_BLOCKS)
+    except RayTaskError as error:
+        if isinstance(error.cause, UserError):
+            raise error.cause from None
+        raise
