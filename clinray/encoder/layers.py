@@ -62,7 +62,7 @@ class Layer(nn.Module):
         self.add_and_norm: Callable[..., Tensor] = add_and_norm
 
     def fuse(self) -> None:
-        """Compile the memory-bound steps. That takes seconds, so it is for long jobs on a GPU."""
+        """Compile the memory-bound steps into one kernel."""
         self.add_and_norm = _compiled_add_and_norm()
 
     def forward(

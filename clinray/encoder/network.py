@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +20,8 @@ from clinray.encoder.plain import PlainEncoder
 WEIGHTS = "weights.safetensors"
 # What a layer keeps for the backward pass, for each token and unit of width, in full precision.
 ACTIVATION_BYTES = 80
+# Compiling takes seconds, which a short job would never win back.
+FUSE_AFTER_TOKENS = 10_000_000
 
 
 class Encoder(nn.Module):
@@ -34,6 +37,7 @@ class Encoder(nn.Module):
         else:
             self.body = PlainEncoder(config["transformers"], config["pooling"])
         self.body.load_state_dict(load_file(folder / WEIGHTS), assign=bool(config["bert"]))
+        self.tokens_seen = 0
         self.eval()
 
     @property
@@ -44,20 +48,18 @@ class Encoder(nn.Module):
     def training_tokens(self) -> int:
         return devices.training_tokens(self.device, ACTIVATION_BYTES * self.width * self.depth)
 
-    def place(self, device: torch.device, *, for_training: bool, long_job: bool) -> None:
-        """Move to `device`, and take the fast paths that it has."""
-        self.to(device)
-        if device.type == "cuda" and isinstance(self.body, PackedBert):
-            if not for_training:
-                self.half()
-            for layer in self.modules():
-                if long_job and isinstance(layer, Layer):
-                    layer.fuse()
+    @classmethod
+    def for_inference(cls, folder: Path) -> Self:
+        """On the best device there is, and in half precision if that is a GPU."""
+        encoder = cls(folder).to(devices.best_device())
+        fast = encoder.device.type == "cuda" and isinstance(encoder.body, PackedBert)
+        return encoder.half() if fast else encoder
 
     def forward(self, chunks: pa.Array) -> Tensor:
         """Lists of token ids to (chunks, width), in full precision."""
         tokens, lengths = unnest(chunks)
         ids, offsets = tokens.to_numpy(), offsets_of(lengths)
+        self._fuse_once_it_pays(len(ids))
         order = np.argsort(-lengths, kind="stable")
         budget = devices.pack_tokens(self.device)
         recompute = False
@@ -75,6 +77,13 @@ class Encoder(nn.Module):
             else:
                 vectors.append(self._encode(*pack))
         return torch.cat(vectors)[devices.to_device(np.argsort(order), self.device)]
+
+    def _fuse_once_it_pays(self, tokens: int) -> None:
+        before, self.tokens_seen = self.tokens_seen, self.tokens_seen + tokens
+        if self.device.type == "cuda" and before <= FUSE_AFTER_TOKENS < self.tokens_seen:
+            for layer in self.modules():
+                if isinstance(layer, Layer):
+                    layer.fuse()
 
     def _packs(self, longest_first: np.ndarray, budget: int) -> list[np.ndarray]:
         if isinstance(self.body, PlainEncoder):  # padding counts, so round up to a power of two

@@ -62,9 +62,16 @@ class Pack:
         else:
             queries = list(query[:, None].split([count for count, _ in self.runs]))
         attended = [
-            scaled_dot_product_attention(*(x.transpose(1, 2) for x in run))
-            .transpose(1, 2)
-            .flatten(0, 1)
+            _attention(*(x.transpose(1, 2) for x in run)).transpose(1, 2).flatten(0, 1)
             for run in zip(queries, self.split(key), self.split(value), strict=True)
         ]
         return attended[0] if len(attended) == 1 else torch.cat(attended)
+
+
+def _attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """All are (sequences, heads, length, head size)."""
+    if not (query.is_cpu and query.dtype == torch.bfloat16):
+        return scaled_dot_product_attention(query, key, value)
+    # The fused kernel leaves most CPUs' bfloat16 units idle. Plain products are twice as fast.
+    sequences = zip(query * query.shape[-1] ** -0.5, key, value, strict=True)
+    return torch.stack([(q @ k.mT).softmax(-1) @ v for q, k, v in sequences])

@@ -1,0 +1,66 @@
+"""What every kind of model offers. Nothing above this package knows the kinds apart."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from clinray.runtime.spool import places_of
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """The training split, and where a fit may work."""
+
+    index: pd.DataFrame  # `patient`, and each example's place
+    labels: np.ndarray
+    n_classes: int
+    on_ray: bool
+    work: Path
+    checkpoints: Path  # outlives a failed run
+    on_curves: Callable[[list[tuple[str, int, float]]], None]
+
+    def blocks(self) -> list[pa.Table]:
+        """Places, one block a bucket, so that no patient is in two. `number` is the row in
+        `index`, and `patient` a number too."""
+        numbered = self.index.assign(
+            number=np.arange(len(self.index)), patient=pd.factorize(self.index["patient"])[0]
+        )
+        return [places_of(part, "number", "patient") for _, part in numbered.groupby("part")]
+
+
+@dataclass(frozen=True)
+class Pace:
+    """Rough characters a second, to size the blocks of a job. No GPU pace: it uses none."""
+
+    core: float
+    gpu: float | None = None
+
+
+class Model(Protocol):
+    """A fitted model in a folder. It loads its weights on first use, so it is cheap to send."""
+
+    def __init__(self, folder: Path) -> None: ...
+
+    @staticmethod
+    def fit(settings: Any, lesson: Lesson, folder: Path) -> None:
+        """Learn, and save the result in `folder`."""
+
+    @property
+    def pace(self) -> Pace: ...
+
+    def prepare(self, examples: pa.Table) -> pa.Table:
+        """The work for a CPU: features, one row an example, with `tokens_dropped`."""
+
+    def predict(self, features: pa.Table) -> np.ndarray:
+        """(examples, classes) probabilities, before calibration."""
+
+
+def model_class(kind: str) -> type[Model]:
+    # Imported on demand, so that an n-gram model never waits for torch.
+    return getattr(import_module(f"clinray.models.{kind}"), kind.capitalize())

@@ -1,0 +1,76 @@
+"""Reading a task file, with the command line's changes laid over it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from clinray.runtime.errors import UserError
+from clinray.runtime.storage import PathLike, local_path
+from clinray.tasks.task import Task
+
+LARGEST_FILE = 1_000_000
+
+
+class _Loader(yaml.BaseLoader):
+    """Leaves every value a string for its setting to read, so that `no` and `0389` stay as typed,
+    and refuses a key given twice, of which YAML would keep the last."""
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(None, None, f"'{key.value}' is given twice", key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+    def construct_scalar(self, node: Any) -> Any:
+        return None if not node.style and node.value in ("", "~", "null") else node.value
+
+
+def load_task(file: PathLike, changes: Mapping[str, Any] | None = None) -> Task:
+    """`changes` maps dotted keys, such as `model.epochs`, to values."""
+    path = local_path(file)
+    if not path.is_file():
+        raise UserError(f"There is no task file at {path}. Check the path.")
+    if path.stat().st_size > LARGEST_FILE:
+        raise UserError(f"{path} is too large to be a task file. The notes go after --data.")
+    given = parse_yaml(path.read_bytes(), str(path))
+    if not isinstance(given, dict):
+        raise UserError(f"{path} is not a task file, which has the keys name, label and costs.")
+    _anchor(given, path.parent)
+    for key, value in (changes or {}).items():
+        *sections, last = key.split(".")
+        section = given
+        for name in sections:
+            if not isinstance(section.get(name), dict):
+                section[name] = {}
+            section = section[name]
+        section[last] = value
+    _anchor(given, Path.cwd())
+    # A section with nothing under it means its defaults.
+    return Task.parse({key: value for key, value in given.items() if value is not None}, str(path))
+
+
+def parse_yaml(content: str | bytes, source: str) -> Any:
+    try:
+        return yaml.load(content, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UserError(
+            f"{source}{line}: {error.problem}. Check the YAML there, and indent with spaces."
+        ) from None
+    except (yaml.YAMLError, RecursionError):
+        raise UserError(f"{source} cannot be read as YAML. Save it as UTF-8 text.") from None
+
+
+def _anchor(given: dict[str, Any], folder: Path) -> None:
+    """Make relative paths start at `folder`."""
+    label, model = given.get("label"), given.get("model")
+    if isinstance(label, dict) and isinstance(label.get("file"), str | Path):
+        local_path(label["file"])
+        label["file"] = folder / Path(label["file"]).expanduser()
+    if isinstance(model, dict) and isinstance(model.get("encoder"), str | Path):
+        beside = folder / model["encoder"]
+        model["encoder"] = str(beside if beside.is_dir() else model["encoder"])

@@ -1,0 +1,134 @@
+"""The loop on Ray Train, which places the workers and restarts them after a failure."""
+
+import json
+import logging
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from threading import Event, Thread
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from clinray.runtime.cluster import Cluster, connect
+from clinray.runtime.errors import UserError
+from clinray.runtime.progress import log, progress
+from clinray.training.learner import Learner, Problem, steps_an_epoch
+from clinray.training.loop import History, read_checkpoint, run_loop
+from clinray.training.settings import TrainingSettings
+
+Curves = list[tuple[str, int, float]]
+
+RESTARTS = 3
+HISTORY = "history.json"
+
+
+def train_on_ray(
+    problem: Problem, settings: TrainingSettings, folder: Path, on_curves: Callable[[Curves], None]
+) -> dict[str, Tensor]:
+    """The best weights. Checkpoints go to `folder`, and a run that finds one there resumes."""
+    cluster = connect()
+    from ray import train
+    from ray.train.torch import TorchConfig, TorchTrainer
+
+    from clinray.training.loopback import FileRendezvous
+
+    logging.getLogger("ray.train").setLevel(logging.CRITICAL)
+    workers, resources, threads = plan_workers(cluster, settings)
+    log.info("Training on %d %s.", workers, "GPU(s)" if cluster.gpus else "CPU worker(s)")
+    if any(folder.glob("ray/checkpoint_*/")):
+        log.info("Resuming from the checkpoint of an earlier run.")
+    folder.mkdir(parents=True, exist_ok=True)
+    backend = "nccl" if cluster.gpus else "gloo"
+    trainer = TorchTrainer(
+        _work,
+        train_loop_config={
+            "problem": _Opaque(problem),
+            "settings": settings,
+            "threads": threads,
+            "history_file": folder / HISTORY,
+        },
+        scaling_config=train.ScalingConfig(
+            num_workers=workers, use_gpu=bool(cluster.gpus), resources_per_worker=resources
+        ),
+        torch_config=FileRendezvous(backend, folder=str(folder))
+        if cluster.on_loopback
+        else TorchConfig(backend),
+        run_config=train.RunConfig(
+            name="ray",
+            storage_path=str(folder),
+            failure_config=train.FailureConfig(max_failures=RESTARTS),
+            checkpoint_config=train.CheckpointConfig(num_to_keep=1),
+        ),
+    )
+    with _following(folder / HISTORY, steps_an_epoch(problem, settings) * settings.epochs):
+        result = trainer.fit()
+    with result.checkpoint.as_directory() as last:
+        history, best, _ = read_checkpoint(Path(last))
+    if history.diverged:
+        shutil.rmtree(folder)
+        raise UserError(
+            f"The loss stopped being a number at step {history.step}. "
+            "Lower model.learning_rate, or set model.precision to full."
+        )
+    on_curves(history.curves)
+    return best
+
+
+def plan_workers(cluster: Cluster, settings: TrainingSettings) -> tuple[int, dict[str, float], int]:
+    """How many workers, what each reserves, and its threads."""
+    nodes = cluster.cores_by_node
+    workers = settings.workers or min(cluster.gpus or len(nodes), settings.batch_size)
+    if workers > cluster.gpus > 0:
+        raise UserError(f"model.workers is {workers}, and there are {cluster.gpus} GPUs. Lower it.")
+    cores = min(nodes) / -(-workers // len(nodes))
+    if cluster.gpus:
+        return workers, {"GPU": 1}, max(1, int(cores))
+    # Ray takes fractions below one only, and rounds them, so leave a little over.
+    return workers, {"CPU": int(cores) or int(cores * 100) / 100}, max(1, int(cores))
+
+
+class _Opaque:
+    """Ray records a run's configuration as text. This keeps labels and places out of it."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def _work(config: dict[str, Any]) -> None:
+    from ray import train
+    from ray.train.torch import get_device
+
+    def publish(folder: Path | None) -> None:
+        train.report({}, train.Checkpoint.from_directory(folder) if folder else None)
+
+    torch.set_num_threads(config["threads"])
+    device = get_device()
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    learner = Learner(config["problem"].value, config["settings"], device)
+    checkpoint = train.get_checkpoint()
+    with checkpoint.as_directory() if checkpoint else nullcontext() as folder:
+        run_loop(learner, Path(folder) if folder else None, publish, config["history_file"])
+
+
+@contextmanager
+def _following(history_file: Path, steps: int) -> Iterator[None]:
+    """Show the leader's progress while Ray Train holds this thread."""
+    ended = Event()
+
+    def follow(show: Callable[[int], None]) -> None:
+        while not ended.wait(1):
+            if history_file.exists():
+                show(History(**json.loads(history_file.read_text())).step)
+
+    with progress("Training", steps) as show:
+        follower = Thread(target=follow, args=[show], daemon=True)
+        follower.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            follower.join()

@@ -1,0 +1,134 @@
+"""One gradient step, the same however many workers share it."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from clinray.encoder import devices
+from clinray.encoder.chunks import within_budget
+from clinray.encoder.network import Encoder
+from clinray.training.settings import TrainingSettings
+from clinray.training.team import Team
+
+RATE_TIMES_WIDTH = 5e-5 * 768
+LARGEST_GRADIENT_NORM = 1.0
+
+
+class Problem(Protocol):
+    """What to learn. It is sent to every worker, so it names its data and does not hold it."""
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """Tokens in each row."""
+
+    @property
+    def held_out(self) -> np.ndarray:
+        """Whether each row is kept for early stopping."""
+
+    def build(self) -> nn.Module:
+        """A network that has the encoder as `encoder`."""
+
+    def loss(self, network: nn.Module, rows: np.ndarray) -> Tensor:
+        """The sum over these rows."""
+
+
+class Learner:
+    def __init__(self, problem: Problem, settings: TrainingSettings, device: torch.device) -> None:
+        self.problem, self.settings, self.device, self.team = problem, settings, device, Team()
+        self.steps_an_epoch = steps_an_epoch(problem, settings)
+        torch.manual_seed(settings.seed)
+        self.network = problem.build().to(device)
+        encoder = self.network.encoder
+        assert isinstance(encoder, Encoder)
+        self.tokens_at_once = encoder.training_tokens
+        mixed = settings.precision == "mixed"
+        self.dtype = devices.mixed_precision(device) if mixed else torch.float32
+        self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
+        self.optimizer = torch.optim.AdamW(self._parameter_groups(encoder), fused=True)
+        self.gradients = _one_buffer(list(self.network.parameters()))
+
+    def step(self, number: int, rows: np.ndarray) -> Tensor:
+        """Learn from one batch. Returns this worker's part of its mean loss."""
+        self.network.train()
+        torch.manual_seed(self.settings.seed << 32 | number)
+        self.gradients.zero_()
+        total = torch.zeros((), device=self.device)
+        for loss in self._losses(rows):
+            self.scaler.scale(loss).backward()
+            total += loss.detach()
+        # The step's only exchange, so a worker with fewer rows, or none, cannot be waited for.
+        self.team.add_up(self.gradients)
+        self.scaler.scale(total)  # a worker with no rows has not started its scaler yet
+        self.scaler.unscale_(self.optimizer)
+        self.gradients *= (LARGEST_GRADIENT_NORM / (self.gradients.norm() + 1e-6)).clamp(max=1)
+        for group in self.optimizer.param_groups:
+            group["lr"] = group["peak"] * self._warm_up_then_decay(number)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        return total
+
+    def validation_loss(self) -> float:
+        self.network.eval()
+        total = torch.zeros((), device=self.device)
+        with torch.no_grad():
+            for loss in self._losses(np.flatnonzero(self.problem.held_out)):
+                total += loss
+        return self.team.add_up(total).item()
+
+    def weights(self) -> dict[str, Tensor]:
+        return {name: t.to("cpu", copy=True) for name, t in self.network.state_dict().items()}
+
+    def state(self) -> dict[str, Any]:
+        return {name: part.state_dict() for name, part in self._stateful().items()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        for name, part in self._stateful().items():
+            if state[name]:
+                part.load_state_dict(state[name])
+
+    def _stateful(self) -> dict[str, Any]:
+        return {"network": self.network, "optimizer": self.optimizer, "scaler": self.scaler}
+
+    def _losses(self, rows: np.ndarray) -> Iterator[Tensor]:
+        """This worker's terms of the mean loss over `rows`, as many at once as memory allows."""
+        mine = self.team.share(rows, self.problem.sizes)
+        for group in within_budget(self.problem.sizes[mine], self.tokens_at_once):
+            with devices.autocast(self.device, self.dtype):
+                loss = self.problem.loss(self.network, mine[group]) / len(rows)
+            yield loss
+
+    def _warm_up_then_decay(self, number: int) -> float:
+        steps = self.steps_an_epoch * self.settings.epochs
+        rising = math.ceil(steps * self.settings.warmup)
+        return min((number + 1) / (rising + 1), (steps - number) / max(1, steps - rising))
+
+    def _parameter_groups(self, encoder: Encoder) -> list[dict[str, Any]]:
+        pretrained = list(encoder.parameters())
+        top = [p for name, p in self.network.named_parameters() if not name.startswith("encoder.")]
+        rate = self.settings.learning_rate or RATE_TIMES_WIDTH / encoder.width
+        return [
+            {
+                "params": [p for p in parameters if (p.ndim > 1) == decays],
+                "peak": peak,
+                "weight_decay": self.settings.weight_decay * decays,
+            }
+            for parameters, peak in ((pretrained, rate), (top, self.settings.top_learning_rate))
+            for decays in (True, False)
+        ]
+
+
+def steps_an_epoch(problem: Problem, settings: TrainingSettings) -> int:
+    return math.ceil((~problem.held_out).sum() / settings.batch_size)
+
+
+def _one_buffer(parameters: list[nn.Parameter]) -> Tensor:
+    """Make all gradients views of one tensor, to zero, add up and clip in one call each."""
+    buffer = torch.zeros(sum(p.numel() for p in parameters), device=parameters[0].device)
+    views = buffer.split([p.numel() for p in parameters])
+    for parameter, view in zip(parameters, views, strict=True):
+        parameter.grad = view.view_as(parameter)
+    return buffer
