@@ -29,6 +29,10 @@ class Cohort:
         table = pd.crosstab(self.index["label"], self.index["split"])
         return table.reindex(columns=SPLITS, fill_value=0).to_dict()
 
+    def tell_left_out(self) -> str:
+        reasons = ", ".join(f"{reason} ({count:,})" for reason, count in self.left_out.items())
+        return f" Left out: {reasons}." if reasons else ""
+
 
 def build_cohort(
     index: pd.DataFrame, label: LabelSettings, splits: SplitSettings, one_note_per_patient: bool
@@ -54,7 +58,9 @@ def build_cohort(
 
 def class_numbers(index: pd.DataFrame, classes: Classes) -> np.ndarray:
     """Each label's place among the classes, or -1."""
-    return pd.Index([name.lower() for name in classes.names]).get_indexer(index["label"].str.lower())
+    return pd.Index([name.lower() for name in classes.names]).get_indexer(
+        index["label"].str.lower()
+    )
 
 
 def fingerprint(index: pd.DataFrame) -> str:
@@ -76,8 +82,8 @@ def check_trainable(cohort: Cohort, classes: Classes, splits: SplitSettings) -> 
         raise UserError(
             f"Too few examples to calibrate. It takes at least {FEWEST_CASES} in the calibration "
             f"split, with {FEWEST_OF_A_CLASS} in each of two classes; there are {counts.sum()}, "
-            f"with {counts[0]} and {counts[1]}.{_left_out(cohort)} Label about {needed:,} notes "
-            f"in all (there are {len(cohort.index):,}), or raise splits.calibration."
+            f"with {counts[0]} and {counts[1]}.{cohort.tell_left_out()} Label about {needed:,} "
+            f"notes in all (there are {len(cohort.index):,}), or raise splits.calibration."
         )
     if cohort.split("test")["label"].nunique() < 2:
         raise UserError(
@@ -89,8 +95,3 @@ def check_trainable(cohort: Cohort, classes: Classes, splits: SplitSettings) -> 
             f"Class '{min(absent)}' has no example in the training split. Check its spelling, "
             "label more of it, or merge it with another class."
         )
-
-
-def _left_out(cohort: Cohort) -> str:
-    reasons = ", ".join(f"{reason} ({count:,})" for reason, count in cohort.left_out.items())
-    return f" Left out: {reasons}." if reasons else ""

@@ -11,10 +11,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from clinray.records.cells import BLANKS
-from clinray.records.notes import Records
+from clinray.records.columns import Wanted
+from clinray.records.notes import NOTES, ingest_notes
 from clinray.records.tables import LONGEST_CELL
 from clinray.runtime.spool import stow
 from clinray.runtime.stages import fan_out
+from clinray.runtime.storage import PathLike, local_path
 
 EXAMPLES = pa.schema(
     [
@@ -38,31 +40,30 @@ def prepare_text(text: str | None) -> str:
 def build_examples(notes: pa.Table) -> pa.Table:
     texts = list(map(prepare_text, notes["text"].to_pylist()))
     columns = [
-        notes["note_id"],
+        notes["note_id"].cast(pa.string()),
         [[text] for text in texts],
         list(map(len, texts)),
         [_input_hash([text]) for text in texts],
         list(map(_fault, texts)),
     ]
-    return pa.table(dict(zip(EXAMPLES.names, columns, strict=True))).cast(EXAMPLES)
+    return pa.table(dict(zip(EXAMPLES.names, columns, strict=True)), EXAMPLES)
 
 
-def index_examples(records: Records, folder: Path) -> pd.DataFrame:
-    """Build every bucket's examples into `folder`. Returns the catalogue, with the facts and the
-    place of each."""
-    blocks = [pa.table({"file": files}) for files in records.buckets]
-    built = list(fan_out(partial(_build_bucket, folder), blocks, on_ray=records.on_ray))
-    if not built:
-        return records.catalogue.rename(columns={"note_id": "example_id"}).reindex(
-            columns=[*records.catalogue.columns.drop("note_id"), *FACTS, "part", "offset"]
-        )
-    facts = pa.concat_tables(built).to_pandas()
-    return records.catalogue.rename(columns={"note_id": "example_id"}).merge(facts, on="example_id")
+def read_examples(source: PathLike, wanted: Wanted, work: Path) -> pd.DataFrame:
+    """Build the examples of `source` under `work`. Returns their index: the catalogue's columns,
+    each example's facts, and its place."""
+    records = ingest_notes(local_path(source), wanted, work / "records")
+    # With no notes there is still one block, so that the index has its columns.
+    blocks = [pa.table({"file": files}) for files in records.buckets or [[]]]
+    on_ray = records.on_ray and bool(records.buckets)
+    built = fan_out(partial(_build_bucket, work / "examples"), blocks, on_ray=on_ray)
+    catalogue = records.catalogue.rename(columns={"note_id": "example_id"})
+    return catalogue.merge(pa.concat_tables(built).to_pandas(), on="example_id")
 
 
 def _build_bucket(folder: Path, block: pa.Table) -> pa.Table:
-    notes = pa.concat_tables(pq.ParquetFile(file).read() for file in block["file"].to_pylist())
-    examples = build_examples(notes)
+    parts = [pq.ParquetFile(file).read() for file in block["file"].to_pylist()]
+    examples = build_examples(pa.concat_tables([NOTES.empty_table(), *parts]))
     places = stow(examples.select(["example_id", "notes"]), folder)
     return pa.table({**{name: examples[name] for name in FACTS}, **places})
 

@@ -45,7 +45,9 @@ def read_labels(settings: LabelSettings, index: pd.DataFrame) -> tuple[pd.Series
     rows = rows.assign(key=trimmed(rows[settings.key]), label=_checked_names(rows, settings))
     rows = rows.dropna(subset=["key", "label"]).drop_duplicates(["key", "label"])
     refuse_repeats(
-        rows, "key", lambda earlier: f"this {settings.key} has another label in {earlier}. Keep one."
+        rows,
+        "key",
+        lambda earlier: f"this {settings.key} has another label in {earlier}. Keep one.",
     )
     keys = index["example_id" if settings.key == "note_id" else "patient_id"]
     matched = rows["key"].isin(keys)

@@ -88,7 +88,9 @@ class Contest:
 
         classes = np.arange(self.out_of_fold["none"].shape[1])
         losses = {m: log_loss(self.labels, p, labels=classes) for m, p in self.out_of_fold.items()}
-        chosen = Candidate(min(losses, key=losses.__getitem__), analytic(self.costs, self.two_sided))
+        chosen = Candidate(
+            min(losses, key=losses.__getitem__), analytic(self.costs, self.two_sided)
+        )
         savings = self._costs(chosen) - self._costs(cheapest)
         clear = savings.mean() > CLEAR_SAVING * savings.std() / np.sqrt(len(savings))
         if clear or not self._meets_limits(chosen):

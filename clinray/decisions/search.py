@@ -1,5 +1,7 @@
 """The search for a calibration method and thresholds, on Ray Tune."""
 
+import io
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,7 +42,8 @@ def search_thresholds(contest: Contest) -> Search:
         max_concurrent=1 + len(contest.labels) // CASES_A_WORKER,
         random_state=0,
     )
-    with working_folder() as folder:
+    # Tune prints a banner even when told to be silent.
+    with working_folder() as folder, redirect_stdout(io.StringIO()):
         results = tune.Tuner(
             tune.with_parameters(_trial, contest=contest, points=points),
             param_space=space,

@@ -93,7 +93,8 @@ class Chunker:
     def _tokenize(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         file = self.folder / TOKENIZER
         tokenizer = _tokenizer(file, file.stat().st_mtime_ns)
-        ids, tokens = [np.empty(0, np.int32)], []
+        ids = [np.empty(0, np.int32)]
+        tokens: list[int] = []
         for group in within_budget(np.array([len(text) for text in texts]), CHARACTERS_AT_ONCE):
             batch = [texts[i] for i in group]
             encoded = tokenizer.encode_batch_fast(batch, add_special_tokens=False)

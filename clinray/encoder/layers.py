@@ -84,7 +84,9 @@ class Layer(nn.Module):
         attended = pack.attend(*by_head).flatten(1)
         x = self._join(linear(attended, self.mix.weight, self.mix.bias), x, kept[0], self.mix_norm)
         inner = linear(x, self.up.weight, self.up.bias, gelu=True)
-        return self._join(linear(inner, self.down.weight, self.down.bias), x, kept[1], self.down_norm)
+        return self._join(
+            linear(inner, self.down.weight, self.down.bias), x, kept[1], self.down_norm
+        )
 
     def _join(self, branch: Tensor, x: Tensor, kept: Tensor | None, norm: nn.LayerNorm) -> Tensor:
         return self.add_and_norm(branch, x, kept, norm.weight, norm.bias, norm.eps)

@@ -42,14 +42,8 @@ class Pace:
     gpu: float | None = None
 
 
-class Model(Protocol):
-    """A fitted model in a folder. It loads its weights on first use, so it is cheap to send."""
-
-    def __init__(self, folder: Path) -> None: ...
-
-    @staticmethod
-    def fit(settings: Any, lesson: Lesson, folder: Path) -> None:
-        """Learn, and save the result in `folder`."""
+class Predictor(Protocol):
+    """It loads its weights on first use, so it is cheap to send to a worker."""
 
     @property
     def pace(self) -> Pace: ...
@@ -58,7 +52,17 @@ class Model(Protocol):
         """The work for a CPU: features, one row an example, with `tokens_dropped`."""
 
     def predict(self, features: pa.Table) -> np.ndarray:
-        """(examples, classes) probabilities, before calibration."""
+        """One row of numbers an example."""
+
+
+class Model(Predictor, Protocol):
+    """A fitted classifier in a folder. It predicts probabilities, not yet calibrated."""
+
+    def __init__(self, folder: Path) -> None: ...
+
+    @staticmethod
+    def fit(settings: Any, lesson: Lesson, folder: Path) -> None:
+        """Learn, and save the result in `folder`."""
 
 
 def model_class(kind: str) -> type[Model]:

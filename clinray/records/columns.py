@@ -23,6 +23,7 @@ class Wanted:
     optional: tuple[str, ...] = ()
     renamed: Mapping[str, str] = field(default_factory=dict)
     cure: str = "Check the header row."
+    or_ours: bool = False  # whether our name will do where the user's is not there
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -33,17 +34,17 @@ class Wanted:
 
     def count_in(self, header: Sequence[str]) -> int:
         """How many of the required columns `header` has."""
-        folded = set(map(fold, header))
-        return sum(fold(self.spelling(name)) in folded for name in self.required)
+        return sum(bool(self._places(name, header)) for name in self.required)
 
     def find(self, header: Sequence[str], source: str) -> dict[str, int]:
         """The position of each wanted column that is there, by our name."""
         found = {}
         for name in self.names:
-            spelt = self.spelling(name)
-            places = [i for i, cell in enumerate(header) if fold(cell) == fold(spelt)]
+            places = self._places(name, header)
             if len(places) > 1:
-                raise UserError(f"{source} has two columns named '{spelt}'. Rename one.")
+                raise UserError(
+                    f"{source} has two columns named '{header[places[0]]}'. Rename one."
+                )
             if places:
                 found[name] = places[0]
         return found
@@ -60,3 +61,10 @@ class Wanted:
                 f"{did_you_mean(missing[0], names)}{listed} {self.cure}"
             )
         return found
+
+    def _places(self, name: str, header: Sequence[str]) -> list[int]:
+        folded = list(map(fold, header))
+        spelt = fold(self.spelling(name))
+        if self.or_ours and spelt not in folded:
+            spelt = fold(name)
+        return [place for place, cell in enumerate(folded) if cell == spelt]

@@ -18,17 +18,15 @@ from clinray.records.cells import refuse_any, refuse_repeats, trimmed
 from clinray.records.columns import Wanted
 from clinray.records.sources import list_files, partition_values, text_bytes
 from clinray.records.tables import read_table
-from clinray.runtime.cluster import is_remote
 from clinray.runtime.settings import Settings
-from clinray.runtime.stages import fan_out
+from clinray.runtime.stages import fan_out, worth_ray
 
 NOTES = pa.schema([("note_id", pa.large_string()), ("text", pa.large_string())])
 
 BUCKET_BYTES = 16_000_000
 MOST_BUCKETS = 128  # each is an open file
 TASK_BYTES = 128_000_000
-# Below this, reading is over before Ray would have started.
-RAY_FROM_BYTES = 256_000_000
+BYTES_A_SECOND = 30_000_000
 CURE = (
     "Rename the column, or say which one it is: `columns: {text: NAME}` or `label: {column: NAME}` "
     "in a task file, or `--column text=NAME` when scoring or embedding."
@@ -45,11 +43,13 @@ class NoteColumns(Settings):
     split: str = "split"
 
     def wanted(self, *required: str, optional: tuple[str, ...] = (), **renamed: str) -> Wanted:
-        """Ids and text, and these too. A column that the user has named must be there."""
+        """Ids and text, and these too. An optional column that the user has named must be there."""
         names = {**self.model_dump(), **renamed}
         named = [name for name in optional if names[name] != name]
         needed = tuple(dict.fromkeys(["note_id", "text", *required, *named]))
-        rest = tuple(name for name in ("patient_id", *optional) if name not in needed)
+        rest = tuple(
+            name for name in dict.fromkeys(["patient_id", *optional]) if name not in needed
+        )
         return Wanted(needed, rest, names, CURE)
 
 
@@ -67,7 +67,7 @@ def ingest_notes(source: Path, wanted: Wanted, folder: Path) -> Records:
     files = list_files(source)
     sizes = np.array([text_bytes(path) for path in files])
     n_buckets = min(MOST_BUCKETS, max(1, math.ceil(sizes.sum() / BUCKET_BYTES)))
-    on_ray = is_remote() or sizes.sum() > RAY_FROM_BYTES
+    on_ray = worth_ray(sizes.sum() / BYTES_A_SECOND)
     tasks = pd.Series(map(str, files)).groupby((sizes.cumsum() - sizes) // TASK_BYTES)
     blocks = [pa.table({"file": group.tolist()}) for _, group in tasks]
     folder.mkdir(parents=True)

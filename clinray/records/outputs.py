@@ -2,13 +2,13 @@
 
 import json
 import time
-import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.dataset as ds
@@ -31,23 +31,26 @@ class Parts:
     schema: pa.Schema
 
     def files(self) -> list[Path]:
-        return sorted(self.folder.glob("*.parquet"))
+        return sorted(self.folder.glob(f"part-{'[0-9]' * 9}.parquet"))
 
     def add(self, table: pa.Table) -> None:
         self.folder.mkdir(exist_ok=True)
-        name = f"part-{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{uuid.uuid4().hex[:8]}.parquet"
-        self._write(table, self.folder / name)
+        # Numbered, since a clock can step back and the order says which row is the latest.
+        numbers = (int(file.stem.removeprefix("part-")) for file in self.files())
+        self._write(table, self.folder / f"part-{max(numbers, default=0) + 1:09}.parquet")
 
     @contextmanager
-    def adding(self) -> Iterator[Callable[[pa.Table], None]]:
-        """Yields a function that takes rows. They are published every few seconds and at the
-        end, even an abrupt one."""
+    def adding(self) -> Iterator[Callable[[Mapping[str, Any]], None]]:
+        """Yields a function that takes rows, as columns by name. They are published every few
+        seconds and at the end, even an abrupt one."""
         waiting: list[pa.Table] = []
         published = time.monotonic()
 
-        def take(table: pa.Table) -> None:
+        def take(columns: Mapping[str, Any]) -> None:
             nonlocal waiting, published
-            waiting.append(table)
+            waiting.append(
+                pa.table({name: columns[name] for name in self.schema.names}).cast(self.schema)
+            )
             if time.monotonic() - published > SECONDS_BETWEEN_PARTS:
                 # Emptied first: an interrupt may lose these rows, but cannot double them.
                 due, waiting, published = waiting, [], time.monotonic()
@@ -61,27 +64,31 @@ class Parts:
             elif not self.files():
                 self.add(self.schema.empty_table())  # readers fail on a folder with no part
 
-    def lookup(self, key: str, ids: pd.Series, columns: list[str]) -> pd.DataFrame:
-        """The rows for these ids, in the order in which their parts are named."""
+    def is_latest(self, rows: pd.DataFrame, key: str, columns: list[str]) -> np.ndarray:
+        """Whether the last stored row for each of `rows` has the same values in `columns`."""
         parts = ds.dataset(list(map(str, self.files())), self.schema, format="parquet")
         try:
-            return parts.to_table([key, *columns], _among(key, ids)).to_pandas()
-        except pa.ArrowInvalid:
+            stored = parts.to_table([key, *columns], _among(key, rows[key])).to_pandas()
+        except (pa.ArrowInvalid, OSError):
             raise UserError(
-                f"{self.folder} holds a damaged part, or a file from elsewhere. Move it out; "
-                "its rows will then be computed again."
+                f"{self.folder} holds a damaged part. Restore it, or move it out to have its rows "
+                "computed again."
             ) from None
+        latest = stored.drop_duplicates(key, keep="last")
+        asked = rows[[key, *columns]].astype("str")
+        return asked.merge(latest.assign(same=True), how="left")["same"].notna().to_numpy()
 
     def remove(self, key: str, ids: pd.Series) -> None:
         """Rewrite the parts that hold these ids, without them."""
         for file in self.files() if len(ids) else []:
-            if len(pq.read_table(file, columns=[key], filters=_among(key, ids))):
-                self._write(pq.read_table(file, filters=~_among(key, ids)), file)
+            part = ds.dataset(file)
+            if part.count_rows(_among(key, ids)):
+                self._write(part.to_table(filter=~_among(key, ids)), file)
 
     def _write(self, table: pa.Table, file: Path) -> None:
         schema = self.schema.with_metadata({"clinray_format_version": str(FORMAT_VERSION)})
         with whole_or_nothing(file, staging=self.folder.parent) as draft:
-            pq.write_table(table.select(schema.names).cast(schema), draft)
+            pq.write_table(table.cast(schema), draft)
 
 
 def _among(key: str, ids: pd.Series) -> ds.Expression:

@@ -14,6 +14,8 @@ NO_CALLS_OUT = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",
+    # MLflow would copy the current directory's project files into the model.
+    "MLFLOW_UV_AUTO_DETECT": "false",
     "AWS_EC2_METADATA_DISABLED": "true",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "DISABLE_SAFETENSORS_CONVERSION": "1",

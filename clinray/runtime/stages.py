@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from clinray.runtime.cluster import Cluster, connect
+from clinray.runtime.cluster import Cluster, connect, is_remote
 from clinray.runtime.errors import UserError
 
 Stage = Callable[[pa.Table], pa.Table]
@@ -16,6 +16,13 @@ Stage = Callable[[pa.Table], pa.Table]
 WHOLE_BLOCKS = {"batch_size": None, "batch_format": "pyarrow"}
 # Few enough threads to scale well, and enough that a big node holds few copies of the weights.
 MOST_THREADS = 4
+# Ray and its workers take some seconds to start, which a shorter job would never win back.
+RAY_FROM_SECONDS = 30
+
+
+def worth_ray(seconds_here: float) -> bool:
+    """Whether to give Ray a job that would take this long in this process."""
+    return is_remote() or bool(seconds_here > RAY_FROM_SECONDS)
 
 
 def fan_out(stage: Stage, blocks: Sequence[pa.Table], *, on_ray: bool) -> Iterator[pa.Table]:
@@ -46,7 +53,8 @@ def through_model(
         workers, threads = cpu_workers(cluster)
         stages, resources = [prepare, model], {"num_cpus": threads}
     # A pool that may grow starts on whatever is free, where a fixed one waits for all of it.
-    pool = ActorPoolStrategy(min_size=1, max_size=min(workers, len(blocks)))
+    workers = min(workers, len(blocks))
+    pool = ActorPoolStrategy(min_size=1, initial_size=workers, max_size=workers)
     return _results(
         dataset.map_batches(
             _Call,

@@ -31,7 +31,7 @@ class Task(Settings):
         """Chosen here, so that a mistake is reported against one kind and not against all."""
         if isinstance(given, Settings):
             return given
-        kind = HierarchicalSettings().kind
+        kind: str = HierarchicalSettings().kind
         if isinstance(given, dict):
             kind = str(given.get("kind", kind))
         if kind not in KINDS:

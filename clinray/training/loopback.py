@@ -24,15 +24,9 @@ class _FileBackend(_TorchBackend):
         url = f"file://{backend_config.folder}/{uuid.uuid4().hex}.rendezvous"
         size = len(worker_group)
         worker_group.execute(_set_torch_distributed_env_vars)
-        joins = [
-            worker_group.execute_single_async(
-                rank,
-                dist.init_process_group,
-                backend_config.backend,
-                init_method=url,
-                rank=rank,
-                world_size=size,
-            )
-            for rank in range(size)
-        ]
-        ray.get(joins)
+        shared = backend_config.backend, url, size
+        ray.get([worker_group.execute_single_async(i, _join, *shared, i) for i in range(size)])
+
+
+def _join(backend: str, url: str, size: int, rank: int) -> None:
+    dist.init_process_group(backend, url, world_size=size, rank=rank)

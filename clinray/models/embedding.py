@@ -1,0 +1,35 @@
+"""One vector a note, from a pretrained encoder."""
+
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from clinray.encoder.chunks import Chunker, offsets_of, unnest
+from clinray.encoder.network import Encoder
+from clinray.models.chunking import chunk_examples, pace_of
+
+
+class Embedder:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.chunker = Chunker.load(folder)
+        self.pace = pace_of(folder)
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder.for_inference(self.folder)
+
+    def prepare(self, examples: pa.Table) -> pa.Table:
+        return chunk_examples(self.chunker, examples)
+
+    def predict(self, features: pa.Table) -> np.ndarray:
+        """The mean of each note's chunk vectors."""
+        chunks, chunks_each = unnest(unnest(features["chunks"])[0])
+        encoder = self.encoder
+        with torch.inference_mode():
+            vectors = encoder(chunks).cpu().numpy()
+        sums = np.add.reduceat(vectors, offsets_of(chunks_each)[:-1])
+        return sums / chunks_each[:, None].astype(np.float32)

@@ -1,0 +1,68 @@
+"""`embed`: one vector for each note."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from clinray.cohorts.examples import read_examples
+from clinray.encoder.chunks import CONFIG
+from clinray.encoder.pretrained import import_encoder
+from clinray.encoder.settings import EncoderSettings, Pooling
+from clinray.models.embedding import Embedder
+from clinray.pipelines.inference import run_over
+from clinray.pipelines.rejects import record_rejects
+from clinray.records.notes import NoteColumns
+from clinray.records.outputs import Parts, claim
+from clinray.runtime.storage import PathLike, local_path, working_folder
+
+EMBEDDINGS = pa.schema(
+    [("note_id", pa.string()), ("embedding", pa.list_(pa.float32())), ("input_hash", pa.string())]
+)
+
+
+@dataclass(frozen=True)
+class Embedded:
+    embeddings: Path
+    embedded: int
+    skipped: int
+    rejected: int
+    alarm: str | None
+
+
+def embed(
+    data: PathLike,
+    out: PathLike,
+    *,
+    encoder: PathLike | None = None,
+    pooling: Pooling | None = None,
+    chunk_tokens: int | None = None,
+    columns: Mapping[str, str] | None = None,
+) -> Embedded:
+    """Write the mean of each note's chunk vectors to `out`.
+
+    A second run embeds only what is new or changed, and keeps one row a note.
+    """
+    folder = local_path(out)
+    given = {"encoder": encoder and str(encoder), "pooling": pooling, "chunk_tokens": chunk_tokens}
+    settings = EncoderSettings.parse({k: v for k, v in given.items() if v is not None}, "embed")
+    wanted = NoteColumns.parse(columns or {}, "--column").wanted()
+    with working_folder() as work:
+        index = read_examples(data, wanted, work)
+        fingerprint = import_encoder(settings, work / "encoder")
+        config = json.loads((work / "encoder" / CONFIG).read_text())
+        owner = {"job": "embed", **{key: config[key] for key in ("pooling", "chunk_tokens")}}
+        with claim(folder, {**owner, "encoder": fingerprint}):
+            rejected, alarm = record_rejects(index, folder, "note_id")
+            index = index.assign(note_id=index["example_id"])
+            embeddings = Parts(folder / "embeddings", EMBEDDINGS)
+            done = embeddings.is_latest(index, "note_id", ["input_hash"])
+            embeddings.remove("note_id", index["note_id"][~done])
+            due = index[~done & index["rejected"].isna()]
+            with embeddings.adding() as add:
+                for rows, vectors in run_over(Embedder(work / "encoder"), due, "Embedding"):
+                    lists = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
+                    add({**rows, "embedding": lists})
+    return Embedded(embeddings.folder, len(due), int(done.sum()), rejected, alarm)

@@ -1,0 +1,78 @@
+"""Running a model over examples: here if that is quick, or else on every GPU or core of Ray."""
+
+import os
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from clinray.encoder.chunks import nest, unnest, within_budget
+from clinray.models.interface import Pace, Predictor
+from clinray.runtime.cluster import connect
+from clinray.runtime.errors import UserError
+from clinray.runtime.progress import progress
+from clinray.runtime.spool import fetch, places_of
+from clinray.runtime.stages import cpu_workers, through_model, worth_ray
+
+# Results arrive a block at a time, so this also bounds what a kill can lose.
+SECONDS_A_BLOCK = 3
+LARGEST_BLOCK = 4_000_000  # characters
+
+
+def run_over(
+    model: Predictor, index: pd.DataFrame, description: str
+) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
+    """Yields rows of `index`, with `tokens_dropped`, and the model's numbers for them."""
+    if index.empty:
+        return
+    index = index.assign(number=np.arange(len(index)))
+    by_place = index.sort_values(["part", "offset"])
+    total = int(index["characters"].sum())
+    on_ray, pace = _plan(model.pace, total)
+    places = places_of(by_place, "number")
+    budget = min(LARGEST_BLOCK, pace * SECONDS_A_BLOCK)
+    blocks = [
+        places.take(rows) for rows in within_budget(by_place["characters"].to_numpy(), budget)
+    ]
+    stages = partial(_prepare, model), partial(_predict, model)
+    done = 0
+    with progress(description, total) as show:
+        for result in through_model(*stages, blocks, on_ray=on_ray, use_gpus=bool(model.pace.gpu)):
+            rows = index.iloc[result["number"].to_numpy()]
+            values = unnest(result["values"])[0].to_numpy().reshape(len(rows), -1)
+            yield rows.assign(tokens_dropped=result["tokens_dropped"].to_numpy()), values
+            done += rows["characters"].sum()
+            show(done)
+
+
+def predict_all(model: Predictor, index: pd.DataFrame, description: str) -> np.ndarray:
+    """The model's numbers, in the order of `index`."""
+    rows, values = zip(*run_over(model, index, description), strict=True)
+    return np.concatenate(values)[np.argsort(pd.concat(rows)["number"].to_numpy())]
+
+
+def _plan(pace: Pace, characters: int) -> tuple[bool, float]:
+    """Whether to use Ray, and how many characters a second one worker will do."""
+    here = pace.core * (os.cpu_count() or 1)
+    if pace.gpu:
+        from clinray.encoder.devices import best_device
+
+        here = pace.gpu if best_device().type == "cuda" else here
+    if not worth_ray(characters / here):
+        return False, here
+    cluster = connect()
+    return True, pace.gpu if pace.gpu and cluster.gpus else pace.core * cpu_workers(cluster)[1]
+
+
+def _prepare(model: Predictor, block: pa.Table) -> pa.Table:
+    return model.prepare(fetch(block)).append_column("number", block["number"])
+
+
+def _predict(model: Predictor, features: pa.Table) -> pa.Table:
+    values = model.predict(features)
+    if not np.isfinite(values).all():
+        raise UserError("The model's output is not a number. Check its weights, or train it again.")
+    lists = nest(pa.array(values.ravel()), np.full(len(values), values.shape[1]))
+    return features.select(["number", "tokens_dropped"]).append_column("values", lists)

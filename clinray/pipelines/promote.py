@@ -1,0 +1,120 @@
+"""`promote` and `rollback`: moving the alias `champion`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from clinray.cohorts.cohort import class_numbers
+from clinray.decisions.candidates import FEWEST_CASES
+from clinray.pipelines.inference import predict_all
+from clinray.pipelines.train import read_cohort
+from clinray.records.cells import refuse_any
+from clinray.registry.bundle import Bundle
+from clinray.registry.patients import were_seen
+from clinray.registry.store import mlflow_client
+from clinray.registry.versions import champions, find_model, set_champions
+from clinray.runtime.errors import UserError
+from clinray.runtime.storage import PathLike, working_folder
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Both models at the challenger's costs, on patients that neither has learnt from."""
+
+    cases: int
+    challenger_cost: float
+    champion_cost: float
+
+
+@dataclass(frozen=True)
+class Champion:
+    name: str
+    version: str
+    previous: str | None
+    comparison: Comparison | None = None
+
+
+def promote(
+    name: str, version: str | int, *, data: PathLike | None = None, overrule: str | None = None
+) -> Champion:
+    """Make `version` the champion.
+
+    To replace a champion it must cost no more on the labelled notes in `data`, unless `overrule`
+    gives a reason, which is recorded on the version.
+    """
+    with working_folder() as work, mlflow_client() as client:
+        challenger = find_model(f"models:/{name}/{version}", work)
+        line = champions(client, name)
+        previous = line[-1] if line else None
+        if previous == challenger.version:
+            return Champion(name, challenger.version, previous)
+        comparison = None
+        if previous is not None:
+            if data is None:
+                raise UserError(
+                    f"Version {previous} is the champion of '{name}'. To replace it, add --data "
+                    "with labelled notes on which to compare the two."
+                )
+            champion = find_model(f"models:/{name}/{previous}", work)
+            comparison = _gate(challenger.bundle, champion.bundle, data, work, bool(overrule))
+            for key, value in {"gate": comparison, "overruled": overrule}.items():
+                if value:
+                    client.set_model_version_tag(
+                        name, challenger.version, f"clinray.{key}", str(value)
+                    )
+        set_champions(client, name, [*line, challenger.version])
+    return Champion(name, challenger.version, previous, comparison)
+
+
+def rollback(name: str) -> Champion:
+    """Give `champion` back to the version that had it before."""
+    with working_folder() as work, mlflow_client() as client:
+        line = champions(client, name)
+        if len(line) < 2:
+            raise UserError(f"'{name}' has no earlier champion. Use `clinray promote` instead.")
+        find_model(f"models:/{name}/{line[-2]}", work)  # it must still load
+        set_champions(client, name, line[:-1])
+    return Champion(name, line[-2], line[-1])
+
+
+def _gate(
+    challenger: Bundle, champion: Bundle, data: PathLike, work: Path, overruled: bool
+) -> Comparison | None:
+    index = read_cohort(challenger.manifest.task, data, work).index
+    comparison = None
+    try:
+        comparison = _compare(challenger, champion, index)
+        if comparison.challenger_cost > comparison.champion_cost:
+            raise UserError(
+                f"The challenger costs {comparison.challenger_cost:.3f} a case and the champion "
+                f"{comparison.champion_cost:.3f}, on {comparison.cases:,} cases new to both."
+            )
+    except UserError as refusal:
+        if not overruled:
+            raise UserError(f"{refusal} To promote it anyway, add --overrule REASON.") from None
+    return comparison
+
+
+def _compare(challenger: Bundle, champion: Bundle, index: pd.DataFrame) -> Comparison:
+    if challenger.classes.names != champion.classes.names:
+        raise UserError("The two versions have different classes, so they cannot be compared.")
+    for bundle in (challenger, champion):
+        index = index[~were_seen(bundle.manifest.trained.run_id, index["patient"])]
+    labels = class_numbers(index, challenger.classes)
+    refuse_any(
+        index, pd.Series(labels < 0, index.index), "the label is not one of the model's classes."
+    )
+    if len(index) < FEWEST_CASES:
+        raise UserError(
+            f"Only {len(index)} labelled notes are from patients new to both versions. A "
+            f"comparison takes {FEWEST_CASES}."
+        )
+
+    def cost(bundle: Bundle) -> float:
+        decisions = bundle.manifest.policy.decide(predict_all(bundle.model(), index, "Comparing"))
+        policy = challenger.manifest.policy
+        return float(np.mean(policy.costs.of(decisions, labels, policy.two_sided)))
+
+    return Comparison(len(index), cost(challenger), cost(champion))

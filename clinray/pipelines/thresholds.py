@@ -1,0 +1,90 @@
+"""`thresholds`: the search again, for other costs or limits, with no training."""
+
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from clinray.decisions.candidates import FEWEST_CASES, FEWEST_OF_A_CLASS, Contest, can_calibrate
+from clinray.decisions.costs import REVIEW, Costs, Limits
+from clinray.decisions.scale import as_probabilities, on_own_scale
+from clinray.decisions.search import search_thresholds
+from clinray.pipelines.release import Registered, release
+from clinray.records.scores import read_scores
+from clinray.registry.runs import start_run
+from clinray.registry.versions import find_model
+from clinray.runtime.errors import UserError
+from clinray.runtime.storage import PathLike, local_path, working_folder
+
+
+@dataclass(frozen=True)
+class Searched:
+    """Thresholds on the scale of the given scores, and how they do on those scores."""
+
+    lower: float | None
+    upper: float
+    cost: float
+    cost_without_review: float
+    review_share: float
+
+
+def thresholds(
+    model: PathLike | None = None,
+    *,
+    scores: PathLike | None = None,
+    false_positive: float | None = None,
+    false_negative: float | None = None,
+    review: float | None = None,
+    limits: Mapping[str, float | None] | None = None,
+) -> Registered | Searched:
+    """Search thresholds for a model, or for a file with the columns `score` and `label`.
+
+    A model gets a new version with the same weights, and keeps the costs and limits not given.
+    """
+    given = {"false_positive": false_positive, "false_negative": false_negative, "review": review}
+    costs = {name: cost for name, cost in given.items() if cost is not None}
+    if model is not None and scores is None:
+        return _for_model(model, costs, limits or {})
+    if scores is not None and model is None:
+        return _for_scores(
+            scores, Costs.parse(costs, "costs"), Limits.parse(limits or {}, "limits")
+        )
+    raise UserError("Give either a model or --scores FILE.")
+
+
+def _for_scores(file: PathLike, costs: Costs, limits: Limits) -> Searched:
+    scores, labels = read_scores(local_path(file))
+    if not can_calibrate(labels):
+        raise UserError(
+            f"{file} has {len(labels)} rows, {labels.sum()} of them positive. It takes at least "
+            f"{FEWEST_CASES}, with {FEWEST_OF_A_CLASS} of each class. Add more."
+        )
+    raw = as_probabilities(scores)
+    policy = search_thresholds(Contest(raw, labels, costs, limits, two_sided=True)).policy
+    own = on_own_scale(policy, scores, labels)
+    return Searched(
+        lower=own.lower,
+        upper=own.upper,
+        cost=policy.cost(raw, labels),
+        cost_without_review=float(costs.of(policy.decide_all(raw), labels, True).mean()),
+        review_share=float(np.mean(policy.decide(raw) == REVIEW)),
+    )
+
+
+def _for_model(
+    model: PathLike, costs: Mapping[str, float], limits: Mapping[str, float | None]
+) -> Registered:
+    with working_folder() as work:
+        found = find_model(model, work)
+        task, trained = found.bundle.manifest.task, found.bundle.manifest.trained
+        changes = {
+            "name": found.name,
+            "costs": Costs.parse({**task.costs.model_dump(), **costs}, "costs"),
+            "limits": Limits.parse({**task.limits.given, **limits}, "limits"),
+        }
+        task = task.model_copy(update=changes)
+        shutil.copytree(found.bundle.folder, work / "bundle", copy_function=shutil.copyfile)
+        with start_run(task.name, "thresholds") as run:
+            run.log_task(task, trained)
+            return release(run, task, found.bundle.classes, trained, work / "bundle")

@@ -1,0 +1,107 @@
+"""The bundle: a folder with all that a prediction depends on. It needs no network and no pickle."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from clinray.cohorts.labels import Classes
+from clinray.decisions.costs import REVIEW
+from clinray.decisions.policy import Policy
+from clinray.models.interface import Model, model_class
+from clinray.runtime.errors import UserError
+from clinray.runtime.settings import Settings
+from clinray.tasks.task import Task
+
+FORMAT_VERSION = 1
+MANIFEST = "bundle.json"
+MODEL = "model"
+SCORES = "scores.parquet"
+
+
+class Provenance(Settings):
+    """What the weights came from. New thresholds leave it as it is."""
+
+    run_id: str
+    data_fingerprint: str
+    counts: dict[str, dict[str, int]]  # by split and class
+    left_out: dict[str, int]
+
+
+class Manifest(Settings):
+    format_version: int = FORMAT_VERSION
+    run_id: str
+    task: Task
+    classes: tuple[str, ...]
+    policy: Policy
+    trained: Provenance
+    checksums: dict[str, str] = {}
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    manifest: Manifest
+
+    @classmethod
+    def seal(cls, folder: Path, manifest: Manifest) -> Self:
+        """Make a bundle of a folder that holds the model and its held-out scores."""
+        files = sorted(f for f in folder.rglob("*") if f.is_file() and f != folder / MANIFEST)
+        checksums = {file.relative_to(folder).as_posix(): _checksum(file) for file in files}
+        manifest = manifest.model_copy(update={"checksums": checksums})
+        (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2), "utf-8")
+        return cls(folder, manifest)
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        cure = "Restore it from a copy, or train the model again."
+        try:
+            stored = json.loads((folder / MANIFEST).read_bytes())
+            newer = stored["format_version"] > FORMAT_VERSION
+        except (OSError, ValueError, KeyError, TypeError):
+            raise UserError(f"{folder / MANIFEST} is missing or damaged. {cure}") from None
+        if newer:
+            raise UserError(f"The model in {folder} is from a newer clinray. Upgrade to use it.")
+        manifest = Manifest.parse(stored, str(folder / MANIFEST))
+        for name, checksum in manifest.checksums.items():
+            if not (folder / name).is_file() or _checksum(folder / name) != checksum:
+                raise UserError(f"The model's file {folder / name} is missing or damaged. {cure}")
+        return cls(folder, manifest)
+
+    @property
+    def classes(self) -> Classes:
+        return Classes(self.manifest.classes, self.manifest.policy.two_sided)
+
+    def model(self) -> Model:
+        return model_class(self.manifest.task.model.kind)(self.folder / MODEL)
+
+    @property
+    def answer_fields(self) -> list[pa.Field]:
+        return [
+            pa.field("target", pa.string()),
+            pa.field("prediction", pa.string()),
+            pa.field("needs_review", pa.bool_()),
+            *(pa.field(f"p_{name}", pa.float64()) for name in self.manifest.classes),
+        ]
+
+    def answer(self, raw: np.ndarray) -> dict[str, pa.Array]:
+        """From the model's probabilities to what a user sees."""
+        policy = self.manifest.policy
+        calibrated = policy.calibrator(raw)
+        decisions = policy.thresholds.decide(calibrated)
+        review = decisions == REVIEW
+        columns = [
+            pa.repeat(self.manifest.task.label.column, len(raw)),
+            pa.array(self.manifest.classes).take(pa.array(decisions, mask=review)),
+            *map(pa.array, [review, *calibrated.T]),
+        ]
+        return {f.name: column for f, column in zip(self.answer_fields, columns, strict=True)}
+
+
+def _checksum(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()

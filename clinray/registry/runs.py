@@ -1,0 +1,94 @@
+"""One MLflow run, from its parameters to the model version that it registers."""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import clinray
+from clinray.registry.bundle import Bundle, Provenance
+from clinray.registry.store import artifact_root, mlflow_client, registered_model
+from clinray.tasks.task import Task
+
+# What the copy of clinray inside a model imports. It is not listed itself, as it is on no index.
+REQUIREMENTS = (
+    "filelock mlflow numpy pandas pyarrow pydantic rich safetensors scipy tokenizers torch "
+    "transformers"
+)
+
+
+@dataclass(frozen=True)
+class Run:
+    client: Any
+    id: str
+
+    def log_parameters(self, settings: Mapping[str, Any]) -> None:
+        from mlflow.entities import Param
+
+        flat = pd.json_normalize(dict(settings)).to_dict("records")[0]
+        self.client.log_batch(self.id, params=[Param(k, str(v)) for k, v in flat.items()])
+
+    def log_task(self, task: Task, trained: Provenance) -> None:
+        sizes = {split: sum(counts.values()) for split, counts in trained.counts.items()}
+        data = {"data_fingerprint": trained.data_fingerprint, "examples": sizes}
+        self.log_parameters({**task.model_dump(mode="json"), **data, "trained_in": trained.run_id})
+
+    def log_curves(self, points: Iterable[tuple[str, int, float]]) -> None:
+        from mlflow.entities import Metric
+
+        now = int(time.time() * 1000)
+        self.client.log_batch(self.id, [Metric(name, y, now, step) for name, step, y in points])
+
+    def log_trials(self, trials: pd.DataFrame) -> None:
+        numbers = trials.drop(columns="method").astype(float).stack().dropna()
+        self.log_curves((f"trial_{name}", step, y) for (step, name), y in numbers.items())
+        self.client.log_text(self.id, trials.to_csv(index_label="trial"), "trials.csv")
+
+    def log_file(self, file: Path) -> None:
+        self.client.log_artifact(self.id, str(file))
+
+    def register(self, bundle: Bundle, work: Path) -> str:
+        """Store the bundle as a pyfunc model, and return its version."""
+        import mlflow.pyfunc
+
+        # No signature: MLflow quotes the input, which is notes, when it does not fit one.
+        mlflow.pyfunc.save_model(
+            str(work / "pyfunc"),
+            loader_module="clinray.registry.pyfunc",
+            data_path=str(bundle.folder),
+            code_paths=[str(Path(clinray.__file__).parent)],
+            pip_requirements=[
+                f"{name}=={version(name).partition('+')[0]}" for name in REQUIREMENTS.split()
+            ],
+        )
+        self.client.log_artifacts(self.id, str(work / "pyfunc"), "model")
+        name = bundle.manifest.task.name
+        if registered_model(self.client, name) is None:
+            self.client.create_registered_model(name)
+        source = f"{self.client.get_run(self.id).info.artifact_uri}/model"
+        return str(self.client.create_model_version(name, source, self.id).version)
+
+
+@contextmanager
+def start_run(name: str, command: str) -> Iterator[Run]:
+    """A run in the experiment named after the model."""
+    with mlflow_client() as client:
+        experiment = client.get_experiment_by_name(name)
+        experiment_id = (
+            experiment.experiment_id
+            if experiment
+            else client.create_experiment(name, artifact_root())
+        )
+        tags = {"clinray.command": command, "clinray.version": clinray.__version__}
+        run = Run(client, client.create_run(experiment_id, tags=tags).info.run_id)
+        status = "FAILED"
+        try:
+            yield run
+            status = "FINISHED"
+        finally:
+            client.set_terminated(run.id, status)

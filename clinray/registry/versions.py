@@ -1,0 +1,115 @@
+"""Finding a model by any of its names, and moving the champion."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from clinray.registry.bundle import MANIFEST, Bundle
+from clinray.registry.store import mlflow_client, registered_model, tracking_uri
+from clinray.runtime.errors import UserError, did_you_mean
+from clinray.runtime.storage import PathLike, local_path
+
+CHAMPION = "champion"
+FORMER_CHAMPIONS = "clinray.former_champions"
+REFERENCE = re.compile(r"(?:models:/)?(?P<name>[^/@:]+)(?:@(?P<alias>[\w-]+)|/(?P<version>\w+))")
+IN_MLFLOW_MODEL = "data/bundle"
+
+
+@dataclass(frozen=True)
+class Found:
+    """A model from outside the registry has its run's id for a version."""
+
+    bundle: Bundle
+    name: str
+    version: str
+
+
+def find_model(reference: PathLike, work: Path) -> Found:
+    """An alias is resolved here, once. Files that must be fetched go under `work`."""
+    text = str(reference)
+    if "://" not in text and _holds_a_model(local_path(text)):
+        return _unregistered(local_path(text))
+    if parts := REFERENCE.fullmatch(text):
+        with mlflow_client() as client:
+            version = version_of(client, parts["name"], parts["alias"], parts["version"])
+            source = client.get_model_version_download_uri(parts["name"], version)
+        return Found(_open(_fetch(source, work / parts["name"] / version)), parts["name"], version)
+    if ":/" in text:
+        return _unregistered(_fetch(text, work / "model"))
+    raise UserError(
+        f"'{text}' is no model. Give NAME@ALIAS (as in {Path(text).name}@{CHAMPION}), "
+        "NAME/VERSION, an MLflow URI or a bundle's folder."
+    )
+
+
+def version_of(client: Any, name: str, alias: str | None, version: str | None) -> str:
+    model = _require_model(client, name)
+    versions = sorted(int(v.version) for v in client.search_model_versions(f"name='{name}'"))
+    if alias in model.aliases:
+        return str(model.aliases[alias])
+    if versions and "latest" in (alias, version):
+        return str(versions[-1])
+    if version in [str(number) for number in versions]:
+        return str(version)
+    known = f"Its versions are: {', '.join(map(str, versions[-20:]))}."
+    if alias is None:
+        raise UserError(f"'{name}' has no version {version}. {known}")
+    cure = f"Run `clinray promote {name} VERSION`." if alias == CHAMPION else f"Use {name}/VERSION."
+    raise UserError(f"'{name}' has no alias '{alias}'. {cure} {known}")
+
+
+def champions(client: Any, name: str) -> list[str]:
+    """Every version that has been champion, with the present one last."""
+    model = _require_model(client, name)
+    if CHAMPION not in model.aliases:
+        return []
+    return [*json.loads(model.tags.get(FORMER_CHAMPIONS, "[]")), str(model.aliases[CHAMPION])]
+
+
+def set_champions(client: Any, name: str, versions: list[str]) -> None:
+    client.set_registered_model_tag(name, FORMER_CHAMPIONS, json.dumps(versions[:-1]))
+    client.set_registered_model_alias(name, CHAMPION, versions[-1])
+
+
+def _require_model(client: Any, name: str) -> Any:
+    model = registered_model(client, name)
+    if model is None:
+        names = [model.name for model in client.search_registered_models()]
+        raise UserError(
+            f"No model named '{name}' is registered.{did_you_mean(name, names)} Train it first, or "
+            "set CLINRAY_HOME or MLFLOW_TRACKING_URI to the store that has it."
+        )
+    return model
+
+
+def _holds_a_model(folder: Path) -> bool:
+    return (folder / MANIFEST).exists() or (folder / "MLmodel").exists()
+
+
+def _fetch(uri: str, folder: Path) -> Path:
+    with mlflow_client():
+        from mlflow.artifacts import download_artifacts
+
+        # With no destination, files on this machine are used where they are.
+        destination = None if uri.startswith("file:") else str(folder)
+        try:
+            return Path(download_artifacts(uri, dst_path=destination, tracking_uri=tracking_uri()))
+        except OSError:
+            raise UserError(f"The model's files at {uri} cannot be read. Restore them.") from None
+
+
+def _open(folder: Path) -> Bundle:
+    return Bundle.open(folder if (folder / MANIFEST).exists() else folder / IN_MLFLOW_MODEL)
+
+
+def _unregistered(folder: Path) -> Found:
+    bundle = _open(folder)
+    # MLflow leaves this file in a model downloaded from its registry.
+    if (meta := folder / "registered_model_meta").exists():
+        registered = yaml.safe_load(meta.read_bytes())
+        return Found(bundle, registered["model_name"], str(registered["model_version"]))
+    return Found(bundle, bundle.manifest.task.name, bundle.manifest.run_id)

@@ -1,0 +1,112 @@
+"""How a model and its policy did on labelled cases, with bootstrap intervals."""
+
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import sklearn
+from sklearn.metrics import average_precision_score, brier_score_loss, roc_auc_score
+
+from clinray.decisions.costs import REVIEW
+from clinray.decisions.policy import Policy
+
+RESAMPLES = 400
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Outcome:
+    policy: Policy
+    raw: np.ndarray
+    labels: np.ndarray
+
+    @cached_property
+    def probabilities(self) -> np.ndarray:
+        return self.policy.calibrator(self.raw)
+
+    @cached_property
+    def decisions(self) -> np.ndarray:
+        return self.policy.decide(self.raw)
+
+    @cached_property
+    def forced(self) -> np.ndarray:
+        """The decisions with nobody to review."""
+        return self.policy.decide_all(self.raw)
+
+    @cached_property
+    def classes_measured(self) -> list[int]:
+        """The positive class, or else each class that has cases, against the rest."""
+        return [1] if self.policy.two_sided else np.unique(self.labels).tolist()
+
+    def costs(self, decisions: np.ndarray) -> np.ndarray:
+        return self.policy.costs.of(decisions, self.labels, self.policy.two_sided)
+
+    def measure(self, weights: np.ndarray) -> dict[str, float]:
+        """Every figure, with each case counted `weights` times. Not a number where undefined."""
+
+        def mean(values: np.ndarray, among: np.ndarray | bool = True) -> float:
+            counted = weights * among
+            return float(values @ counted / counted.sum()) if counted.any() else np.nan
+
+        drawn = weights > 0
+        rankings = [
+            (self.labels[drawn] == k, self.probabilities[drawn, k]) for k in self.classes_measured
+        ]
+        rankings = [(truth, p) for truth, p in rankings if 0 < truth.sum() < len(truth)]
+        figures = {
+            name: float(np.mean([score(*pair, sample_weight=weights[drawn]) for pair in rankings]))
+            for name, score in (("auroc", roc_auc_score), ("auprc", average_precision_score))
+        }
+        classes = np.arange(self.raw.shape[1])
+        right = self.decisions == self.labels
+        figures |= {
+            "brier": brier_score_loss(
+                self.labels, self.probabilities, sample_weight=weights, labels=classes
+            ),
+            "cost": mean(self.costs(self.decisions)),
+            "cost_without_review": mean(self.costs(self.forced)),
+            "review_share": mean(self.decisions == REVIEW),
+            "accuracy": mean(right, self.decisions != REVIEW),
+            "accuracy_without_review": mean(self.forced == self.labels),
+        }
+        if self.policy.two_sided:
+            figures["ppv"] = mean(right, self.decisions == 1)
+            figures["npv"] = mean(right, self.decisions == 0)
+            figures["sensitivity"] = mean(self.decisions != 0, self.labels == 1)
+        return figures
+
+
+def bootstrap(outcomes: dict[str, Outcome], patients: np.ndarray) -> dict[str, dict[str, Estimate]]:
+    """Figures with 95% intervals for each outcome and, given two, for their `difference`.
+
+    Patients are resampled, not notes, as one patient's notes are alike.
+    """
+    random, n = np.random.default_rng(0), patients.max() + 1
+    rows: dict[str, list[list[float]]] = {name: [] for name in outcomes}
+    weights = np.ones(len(patients))
+    with warnings.catch_warnings(), sklearn.config_context(skip_parameter_validation=True):
+        warnings.simplefilter("ignore", RuntimeWarning)  # a resample may lack a class
+        for _ in range(1 + RESAMPLES):
+            for name, outcome in outcomes.items():
+                figures = outcome.measure(weights)
+                rows[name].append(list(figures.values()))
+            weights = np.bincount(random.integers(n, size=n), minlength=n)[patients]
+        samples = {name: np.array(values) for name, values in rows.items()}
+        if len(samples) == 2:
+            samples["difference"] = np.subtract(*samples.values())
+        return {
+            name: {
+                figure: Estimate(
+                    float(column[0]), *np.nanpercentile(column[1:], [2.5, 97.5]).tolist()
+                )
+                for figure, column in zip(figures, values.T, strict=True)
+            }
+            for name, values in samples.items()
+        }
