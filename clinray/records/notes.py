@@ -27,10 +27,7 @@ BUCKET_BYTES = 16_000_000
 MOST_BUCKETS = 128  # each is an open file
 TASK_BYTES = 128_000_000
 BYTES_A_SECOND = 30_000_000
-CURE = (
-    "Rename the column, or say which one it is: `columns: {text: NAME}` or `label: {column: NAME}` "
-    "in a task file, or `--column text=NAME` when scoring or embedding."
-)
+CURE = "Rename the column, or say which one it is, as in `--column text=REPORT`."
 
 
 class NoteColumns(Settings):

@@ -6,6 +6,7 @@ from typing import Any
 
 import yaml
 
+from clinray.models.settings import KINDS
 from clinray.runtime.errors import UserError
 from clinray.runtime.storage import PathLike, local_path
 from clinray.tasks.task import Task
@@ -42,7 +43,14 @@ def load_task(file: PathLike, changes: Mapping[str, Any] | None = None) -> Task:
     if not isinstance(given, dict):
         raise UserError(f"{path} is not a task file, which has the keys name, label and costs.")
     _anchor(given, path.parent)
-    for key, value in (changes or {}).items():
+    changes = changes or {}
+    # Trying another kind should not mean deleting the keys of the file's own.
+    if (kind := KINDS.get(str(changes.get("model.kind")))) and isinstance(given.get("model"), dict):
+        foreign = {key for other in KINDS.values() for key in other.model_fields} - {
+            *kind.model_fields
+        }
+        given["model"] = {k: v for k, v in given["model"].items() if k not in foreign}
+    for key, value in changes.items():
         *sections, last = key.split(".")
         section = given
         for name in sections:

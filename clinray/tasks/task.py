@@ -1,8 +1,10 @@
 """A task: what to predict, with which model, and at what costs."""
 
-from typing import Annotated, Any
+import re
+from dataclasses import replace
+from typing import Any
 
-from pydantic import Field, field_validator
+from pydantic import field_validator
 
 from clinray.cohorts.labels import LabelSettings
 from clinray.cohorts.splits import SplitSettings
@@ -13,10 +15,14 @@ from clinray.records.notes import NoteColumns
 from clinray.runtime.errors import did_you_mean
 from clinray.runtime.settings import Settings
 
+CURE = (
+    "Rename the column, or name it in the task file under `columns` or `label`. If there are no "
+    "patient ids and no patient has two notes, add `one_note_per_patient: true`."
+)
+
 
 class Task(Settings):
-    # It names the model in MLflow, and stands in NAME@ALIAS and NAME/VERSION.
-    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=100)]
+    name: str
     label: LabelSettings
     costs: Costs
     model: ModelSettings = HierarchicalSettings()
@@ -24,6 +30,14 @@ class Task(Settings):
     splits: SplitSettings = SplitSettings()
     columns: NoteColumns = NoteColumns()
     one_note_per_patient: bool = False
+
+    @field_validator("name")
+    @classmethod
+    def _fit_for_a_reference(cls, name: str) -> str:
+        """It names the model in MLflow, and stands in NAME@ALIAS and NAME/VERSION."""
+        if not re.fullmatch(r"\w[\w.-]{0,99}", name, re.ASCII):
+            raise ValueError("use letters, digits, '-', '_' and '.', as in t-stage.")
+        return name
 
     @field_validator("model", mode="before")
     @classmethod
@@ -47,4 +61,5 @@ class Task(Settings):
         if by_patient or not self.one_note_per_patient:
             required.append("patient_id")
         optional = ("patient_id", "split")
-        return self.columns.wanted(*required, optional=optional, label=self.label.column)
+        wanted = self.columns.wanted(*required, optional=optional, label=self.label.column)
+        return replace(wanted, cure=CURE)

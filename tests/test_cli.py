@@ -1,0 +1,93 @@
+import gzip
+import json
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+import clinray
+
+COMMANDS = [name for name in clinray.__all__ if name.islower()]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_has_an_example_and_imports_nothing_heavy(command):
+    arguments = [sys.executable, "-X", "importtime", "-m", "clinray", command, "--help"]
+    ran = subprocess.run(arguments, capture_output=True, text=True, check=True)
+    assert f"clinray {command}" in ran.stdout.partition("Example:")[2]
+    assert "--json" in ran.stdout
+    imported = {line.split("|")[-1].strip() for line in ran.stderr.splitlines()}
+    assert "typer" in imported and not imported & {"numpy", "pydantic", "ray", "mlflow", "torch"}
+
+
+MISTAKES = {
+    "a missing column": (
+        lambda t: t.drop(columns="heart_failure"),
+        "",
+        "no column 'heart_f",
+        "Rename",
+    ),
+    "a duplicate id": (lambda t: pd.concat([t, t[:1]]), "", "duplicate note_id", "its own id"),
+    "one class": (lambda t: t.assign(heart_failure=1), "", "only one class", "at least two"),
+    "no rows": (lambda t: t[:0], "", "no label on any", "at least two"),
+    "an unknown key": (lambda t: t, "model.epoch=1", "unknown key 'epoch'", "mean 'epochs'"),
+    "a bare key": (lambda t: t, "model.epochs", "'model.epochs' is not", "KEY=VALUE"),
+    "a truncated file": (
+        lambda t: gzip.compress(t.to_csv().encode())[:5000],
+        "",
+        "truncated",
+        "export it again",
+    ),
+    "a missing encoder": (lambda t: t, "model.encoder=./bert", "does not exist", "Check the path"),
+}
+
+
+@pytest.mark.parametrize("mistake", MISTAKES)
+def test_a_mistake_exits_2_with_cause_and_cure(cli, task_file, labelled, save, mistake):
+    spoil, change, cause, cure = MISTAKES[mistake]
+    notes = spoil(labelled)
+    file = save(notes, "notes.csv.gz" if isinstance(notes, bytes) else "notes.csv")
+    changes = ["--set", change] if change else []
+    ran = cli("train", task_file("mistaken", "{}"), "--data", file, "--json", *changes)
+    assert ran.code == 2
+    assert cause in ran.err and cure in ran.err and cause in ran.json["error"]
+    assert "P11-" not in ran.err and "Blood pressure" not in ran.err
+
+
+def test_a_model_that_cannot_be_downloaded(start, task_file, labelled_file, tmp_path):
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
+    process = start("train", task_file("offline", "{}"), "--data", labelled_file, **offline)
+    out, err = process.communicate()
+    assert (process.returncode, out) == (2, "")
+    assert "Cannot download the encoder 'emilyalsentzer/Bio_ClinicalBERT'" in err
+    assert "give its path" in err and "Traceback" not in err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["thresholds"], "either a model or --scores"),
+        (["thresholds", "--scores", "s.csv", "--review", "1"], "false_positive: this key is req"),
+        (["embed", "--data", "s3://b/k", "--out", "o"], "s3:// paths are not supported"),
+        (["embed", "--data", "nowhere", "--out", "o"], "nowhere does not exist"),
+        (["embed", "--data", ".", "--out", "o", "--column", "txt=a"], "Did you mean 'text'"),
+        (["train", "nowhere.yaml", "--data", "."], "no task file"),
+        (["promote", "nobody", "1"], "No model named 'nobody'"),
+    ],
+)
+def test_other_mistakes(cli, arguments, message):
+    ran = cli(*arguments)
+    assert ran.code == 2 and message in ran.err
+
+
+def test_the_demo(start, tmp_path):
+    process = start("demo", "--json", CLINRAY_HOME=str(tmp_path / "home"))
+    out, err = process.communicate()
+    assert process.returncode == 0, err
+    result = json.loads(out)
+    assert result["metrics"]["test_auroc"] > 0.9
+    assert result["metrics"]["test_cost"] < result["metrics"]["test_cost_without_review"]
+    for table in ("predictions", "embeddings"):
+        assert len(pd.read_parquet(result[table])) == result["scored"] > 0
+    assert len(err.splitlines()) < 15, err

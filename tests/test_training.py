@@ -1,0 +1,156 @@
+import os
+import signal
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from clinray import UserError
+from clinray.encoder.chunks import Chunker
+from clinray.models.chunking import chunk_examples
+from clinray.models.hierarchical import Classification
+from clinray.records.synthetic import synthetic_notes
+from clinray.runtime.cluster import Cluster
+from clinray.runtime.spool import stow
+from clinray.training.launch import plan_workers, train_on_ray
+from clinray.training.learner import Learner
+from clinray.training.loop import read_checkpoint, run_loop
+from clinray.training.settings import TrainingSettings
+from clinray.training.team import Team
+
+CPU = torch.device("cpu")
+# 25 rows in batches of 4 end with a batch of one, which leaves a second worker with nothing.
+SETTINGS = TrainingSettings(epochs=4, batch_size=4, precision="full", patience=4)
+
+
+@pytest.fixture(scope="module")
+def problem(tiny_encoder, tmp_path_factory):
+    notes = synthetic_notes(40, seed=3)[:30]
+    examples = pa.table({"notes": [[text] for text in notes["text"]]})
+    features = chunk_examples(Chunker.load(tiny_encoder), examples)
+    return Classification(
+        encoder=tiny_encoder,
+        dropout=0.1,
+        places=pa.table(stow(features, tmp_path_factory.mktemp("chunks"))),
+        sizes=features["tokens"].to_numpy(),
+        labels=notes["heart_failure"].to_numpy(copy=True),
+        n_classes=2,
+        held_out=np.arange(30) >= 25,
+    )
+
+
+def train_here(problem, settings, folder):
+    checkpoints = []
+    learner = Learner(problem, settings, CPU)
+    run_loop(learner, None, lambda f: checkpoints.append(read_checkpoint(f)), folder / "history")
+    history, best, _ = checkpoints[-1]
+    return history, best, learner
+
+
+def third_gradient(problem):
+    learner = Learner(problem, SETTINGS, CPU)
+    for number, rows in enumerate([[0, 1, 2], [3], [4, 5, 6, 7, 8]]):
+        loss = learner.team.add_up(learner.step(number, np.array(rows)))
+    return loss, learner.gradients
+
+
+def as_one_of_two(rank, problem, folder):
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    torch.distributed.init_process_group("gloo", f"file://{folder}/meet", rank=rank, world_size=2)
+    torch.save(third_gradient(problem), folder / f"{rank}.pt")
+
+
+def test_two_workers_take_the_same_gradient_step_as_one(problem, tmp_path):
+    torch.multiprocessing.spawn(as_one_of_two, (problem, tmp_path), nprocs=2)
+    loss, gradient = third_gradient(problem)
+    for rank in range(2):
+        shared_loss, shared_gradient = torch.load(tmp_path / f"{rank}.pt")
+        assert shared_loss == pytest.approx(loss, rel=1e-5)
+        assert (shared_gradient - gradient).norm() < 1e-4 * gradient.norm()
+
+
+def test_a_killed_worker_resumes_and_ends_where_one_unharmed_worker_does(problem, tmp_path):
+    steps = tmp_path / "steps"
+
+    class Doomed(Classification):
+        def loss(self, network, rows):
+            step = torch.initial_seed()
+            if Team().rank == 1 and network.training:
+                with steps.open("a") as log:
+                    print(step, file=log)
+                if step == 17 and steps.read_text().split().count("17") == 1:
+                    os.kill(os.getpid(), signal.SIGKILL)
+            return super().loss(network, rows)
+
+    curves = []
+    settings = SETTINGS.model_copy(update={"workers": 2, "checkpoint_seconds": 0})
+    if torch.cuda.device_count() == 1:
+        pytest.skip("two workers need two GPUs, or none")
+    weights = train_on_ray(Doomed(**vars(problem)), settings, tmp_path / "run", curves.extend)
+
+    taken = list(map(int, steps.read_text().split()))
+    assert taken.count(17) == 2 and taken.count(0) == 1
+    history, best, _ = train_here(problem, SETTINGS, tmp_path)
+    assert [point[:2] for point in curves] == [point[:2] for point in history.curves]
+    assert [p[2] for p in curves] == pytest.approx([p[2] for p in history.curves], rel=1e-3)
+    torch.testing.assert_close(weights, best, atol=2e-4, rtol=0)
+
+
+def test_training_stops_early_and_keeps_the_best_weights(problem, tmp_path):
+    # The held-out rows are the training rows with the labels flipped, so learning only hurts.
+    rows = np.tile(np.arange(15), 2)
+    contrary = replace(
+        problem,
+        places=problem.places.take(rows),
+        sizes=problem.sizes[rows],
+        labels=np.r_[problem.labels[:15], 1 - problem.labels[:15]],
+        held_out=np.arange(30) >= 15,
+    )
+    settings = SETTINGS.model_copy(update={"epochs": 30, "patience": 2})
+    history, best, learner = train_here(contrary, settings, tmp_path)
+    assert len(history.validation_losses) < 10 and history.epochs_since_best == 2
+    learner.network.load_state_dict(best)
+    assert learner.validation_loss() == pytest.approx(min(history.validation_losses))
+
+
+def test_a_diverging_run_is_an_error_and_leaves_no_checkpoint(problem, tmp_path):
+    settings = SETTINGS.model_copy(update={"learning_rate": 1e30})
+    with pytest.raises(UserError, match=r"Lower model\.learning_rate"):
+        train_on_ray(problem, settings, tmp_path / "run", print)
+    assert not (tmp_path / "run").exists()
+
+
+def test_loss_scaling_for_older_gpus_gives_the_unscaled_gradient(problem, monkeypatch):
+    _, expected = third_gradient(problem)
+    monkeypatch.setattr("clinray.encoder.devices.mixed_precision", lambda _: torch.float16)
+    monkeypatch.setitem(globals(), "SETTINGS", SETTINGS.model_copy(update={"precision": "mixed"}))
+    _, scaled = third_gradient(problem)
+    assert 0 < (scaled - expected).norm() < 0.1 * expected.norm()
+
+
+@given(st.lists(st.integers(1, 5000), max_size=20), st.integers(1, 6))
+def test_workers_share_a_batch_whole_and_evenly(sizes, workers):
+    sizes, shares = np.array(sizes, int), []
+    for rank in range(workers):
+        team = Team()
+        team.rank, team.size = rank, workers
+        shares.append(team.share(np.arange(len(sizes)), sizes))
+    assert sorted(np.concatenate(shares)) == list(range(len(sizes)))
+    assert np.ptp([sizes[share].sum() for share in shares]) <= sizes.max(initial=0)
+
+
+@pytest.mark.parametrize(
+    ("cores", "gpus", "asked", "plan"),
+    [
+        ((2,), 0, None, (1, {"CPU": 2}, 2)),
+        ((2,), 0, 3, (3, {"CPU": 0.66}, 1)),
+        ((8, 4), 0, None, (2, {"CPU": 4}, 4)),
+        ((16,), 4, None, (4, {"GPU": 1}, 4)),
+    ],
+)
+def test_workers_fit_the_cluster(cores, gpus, asked, plan):
+    assert plan_workers(Cluster(cores, gpus, True), TrainingSettings(workers=asked)) == plan
