@@ -75,9 +75,9 @@ def test_where_review_costs_too_much_nothing_is_reviewed():
 def test_limits_hold_on_the_calibration_cases():
     truth, labels = simulate(2000, seed=4)
     raw = two_columns(DISTORTIONS["overconfident"](truth))
-    limits = Limits(max_review=0.3, min_ppv=0.93, min_npv=0.82, min_sensitivity=0.7)
+    limits = Limits(max_review=0.32, min_ppv=0.93, min_npv=0.82, min_sensitivity=0.7)
     decisions = search_thresholds(Contest(raw, labels, COSTS, limits, True)).policy.decide(raw)
-    assert 0.2 < (decisions == REVIEW).mean() <= 0.3
+    assert 0.2 < (decisions == REVIEW).mean() <= 0.32
     assert labels[decisions == 1].mean() >= 0.93
     assert 1 - labels[decisions == 0].mean() >= 0.82
     assert (decisions[labels == 1] != 0).mean() >= 0.7

@@ -53,7 +53,7 @@ def test_no_text_or_id_reaches_a_log_or_mlflow(
         assert not any(marker in ran.out + ran.err for ran in runs)
         assert holders(home, marker) == holders(ray_folder / "logs", marker) == []
         assert notes in holders(tmp_path, marker)
-    for folder in (home, ray_folder.parent):
+    for folder in (home, ray_folder.parents[1]):
         assert stat.S_IMODE(folder.stat().st_mode) == 0o700
     assert (home / ".gitignore").read_text() == "*\n"
 

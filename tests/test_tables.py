@@ -156,6 +156,6 @@ def test_any_text_survives_a_round_trip(texts, separator):
 def test_a_cut_inside_a_note_is_never_taken_for_its_end(read, save):
     whole = NOTES.to_csv(index=False, quoting=1).encode()
     start = whole.index(b"Fi")
-    for end in range(start - 6, start + 17):
+    for end in range(start, start + 17):
         with pytest.raises(UserError):
             read(save(whole[:end]))

@@ -55,7 +55,13 @@ def third_gradient(problem):
     learner = Learner(problem, SETTINGS, CPU)
     for number, rows in enumerate([[0, 1, 2], [3], [4, 5, 6, 7, 8]]):
         loss = learner.team.add_up(learner.step(number, np.array(rows)))
-    return loss, learner.gradients
+    return loss.item(), learner.gradients
+
+
+def test_the_encoder_learns_from_the_first_step(problem):
+    learner = Learner(problem, SETTINGS, CPU)
+    learner.step(0, np.arange(4))
+    assert learner.network.encoder.body.layers[0].qkv.weight.grad.norm() > 1e-3
 
 
 def as_one_of_two(rank, problem, folder):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -22,6 +23,7 @@ from clinray.runtime.errors import UserError
 from clinray.runtime.privacy import keep_private
 
 USUAL_CHUNK_TOKENS = 512
+PROBE = "Sjögren's, HbA1c 7.5%"
 
 
 def import_encoder(settings: EncoderSettings, folder: Path) -> str:
@@ -33,9 +35,7 @@ def import_encoder(settings: EncoderSettings, folder: Path) -> str:
     config = model.config
     shape = BertShape.of(config)
     prefix, suffix = _marks(tokenizer.backend_tokenizer)
-    limit = min(tokenizer.model_max_length, getattr(config, "max_position_embeddings", 10**9))
-    if shape:
-        limit = min(limit, shape.positions - shape.first_position)
+    limit = min(tokenizer.model_max_length, _positions(model))
     if (settings.chunk_tokens or 0) > limit:
         raise UserError(f"'{name}' reads at most {limit} tokens at once. Lower chunk_tokens.")
     described = {
@@ -54,10 +54,11 @@ def import_encoder(settings: EncoderSettings, folder: Path) -> str:
         save_weights(from_transformers(model.state_dict()), folder / WEIGHTS)
     else:
         save_weights({f"model.{k}": v for k, v in model.state_dict().items()}, folder / WEIGHTS)
-    fingerprint = hashlib.sha256(json.dumps(described).encode())
-    for file in (TOKENIZER, WEIGHTS):
-        with (folder / file).open("rb") as content:
-            fingerprint.update(hashlib.file_digest(content, "sha256").digest())
+    # By what the tokenizer does and not by its file, which differs between releases.
+    behaviour = [described, tokenizer.backend_tokenizer.encode(PROBE).ids]
+    with (folder / WEIGHTS).open("rb") as weights:
+        fingerprint = hashlib.file_digest(weights, "sha256")
+    fingerprint.update(json.dumps(behaviour).encode())
     plain = None if shape else json.loads((source / "config.json").read_text())
     (folder / CONFIG).write_text(json.dumps({**described, "transformers": plain}, indent=2))
     return fingerprint.hexdigest()[:16]
@@ -115,6 +116,13 @@ def _load_tokenizer(source: Path) -> Any:
     if not told and getattr(tokenizer, "do_lower_case", False) and capitalised > len(words) / 100:
         return AutoTokenizer.from_pretrained(source, trust_remote_code=False, do_lower_case=False)
     return tokenizer
+
+
+def _positions(model: Any) -> int:
+    """RoBERTa and its kin count positions from just past the padding token's id."""
+    padding = getattr(getattr(model, "embeddings", None), "padding_idx", None)
+    unused = 0 if padding is None else padding + 1
+    return getattr(model.config, "max_position_embeddings", sys.maxsize) - unused
 
 
 def _marks(tokenizer: Any) -> tuple[list[int], list[int]]:

@@ -95,10 +95,10 @@ class Classification:
 
     def build(self) -> Hierarchy:
         network = Hierarchy(Encoder(self.encoder, self.dropout), self.n_classes)
-        # Start from the classes' frequencies, so that no step is spent learning them.
+        # The biases start at the classes' frequencies. The weights stay random: from zero, they
+        # would pass the encoder almost no gradient for most of an epoch.
         counts = np.bincount(self.labels, minlength=self.n_classes) + 1
         with torch.no_grad():
-            network.top.classify.weight.zero_()
             network.top.classify.bias.copy_(torch.from_numpy(np.log(counts / counts.sum())))
         return network
 

@@ -1,6 +1,5 @@
 """Running a model over examples: here if that is quick, or else on every GPU or core of Ray."""
 
-import os
 from collections.abc import Iterator
 from functools import partial
 
@@ -55,11 +54,11 @@ def predict_all(model: Predictor, index: pd.DataFrame, description: str) -> np.n
 
 def _plan(pace: Pace, characters: int) -> tuple[bool, float]:
     """Whether to use Ray, and how many characters a second one worker will do."""
-    here = pace.core * (os.cpu_count() or 1)
-    if pace.gpu:
-        from clinray.encoder.devices import best_device
+    here = pace.core
+    if pace.gpu:  # a network, which uses this machine's GPU or all of its cores
+        import torch
 
-        here = pace.gpu if best_device().type == "cuda" else here
+        here = pace.gpu if torch.cuda.is_available() else pace.core * torch.get_num_threads()
     if not worth_ray(characters / here):
         return False, here
     cluster = connect()

@@ -106,6 +106,7 @@ def _parquet_batches(file: IO[bytes], wanted: Wanted, source: str) -> Iterator[p
 def _json_rows(lines: Iterator[str], wanted: Wanted, source: str) -> Iterator[Row]:
     places_in = lru_cache(maxsize=64)(lambda keys: wanted.find(keys, source))
     seen: dict[str, str] = {}  # JSON may leave a null out, so a column can first appear late
+    keys = None
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
@@ -122,12 +123,11 @@ def _json_rows(lines: Iterator[str], wanted: Wanted, source: str) -> Iterator[Ro
             if isinstance(value := values[place], list | dict):
                 raise UserError(f"{source}, row {number}: '{keys[place]}' is nested. Make it text.")
             cells[name] = str(value).lower() if isinstance(value, bool) else value
-            seen.setdefault(wanted.spelling(name), keys[place])
-        if not seen:
-            wanted.locate(keys, source)
+            seen[name] = keys[place]
         yield number, cells
-    if seen:
-        wanted.locate(list(seen.values()), source)
+    if keys is not None:
+        elsewhere = [key for name, key in seen.items() if name not in places_in(keys)]
+        wanted.locate([*keys, *elsewhere], source)
 
 
 def _batched(rows: Iterator[Row], wanted: Wanted) -> Iterator[pa.Table]:

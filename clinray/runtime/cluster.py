@@ -21,6 +21,8 @@ LOOPBACK_ONLY = {
 }
 RAY_DEFAULTS = {
     "RAY_AUTH_MODE": "token",
+    # Ray's core otherwise prints a harmless "error" for each pool of workers.
+    "RAY_BACKEND_LOG_LEVEL": "fatal",
     # Each checkpoint waits for this poll, which is two seconds as Ray comes.
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -67,8 +69,8 @@ def _start() -> None:
 
     os.environ.update(LOOPBACK_ONLY)
     ray_constants.ENABLE_RAY_CLUSTER = False  # Ray read the switch when it was imported
-    # Ray's own folder is world-readable, and objects that spill into it hold notes.
-    folder = tempfile.mkdtemp(prefix="ray-", dir=os.environ.get("RAY_TMPDIR") or "/tmp")
+    # Ray opens its folder to everyone, and objects spill into it. So it goes inside a private one.
+    folder = tempfile.mkdtemp(prefix="clinray-", dir=os.environ.get("RAY_TMPDIR") or "/tmp")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     atexit.register(ray.shutdown)
     # Without a dashboard, this server's one job is usage statistics, for which it probes three
@@ -79,7 +81,7 @@ def _start() -> None:
             include_dashboard=False,
             log_to_driver=False,
             logging_level=logging.ERROR,
-            _temp_dir=folder,
+            _temp_dir=f"{folder}/ray",
         )
 
 

@@ -4,7 +4,7 @@ import json
 import logging
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from threading import Event, Thread
 from typing import Any
@@ -63,7 +63,8 @@ def train_on_ray(
             checkpoint_config=train.CheckpointConfig(num_to_keep=1),
         ),
     )
-    with _following(folder / HISTORY, steps_an_epoch(problem, settings) * settings.epochs):
+    steps = steps_an_epoch(problem, settings) * settings.epochs
+    with _following(folder / HISTORY, steps, on_curves):
         result = trainer.fit()
     with result.checkpoint.as_directory() as last:
         history, best, _ = read_checkpoint(Path(last))
@@ -73,7 +74,6 @@ def train_on_ray(
             f"The loss stopped being a number at step {history.step}. "
             "Lower model.learning_rate, or set model.precision to full."
         )
-    on_curves(history.curves)
     return best
 
 
@@ -115,20 +115,30 @@ def _work(config: dict[str, Any]) -> None:
 
 
 @contextmanager
-def _following(history_file: Path, steps: int) -> Iterator[None]:
-    """Show the leader's progress while Ray Train holds this thread."""
-    ended = Event()
+def _following(file: Path, steps: int, on_curves: Callable[[Curves], None]) -> Iterator[None]:
+    """Pass on the leader's progress while Ray Train holds this thread."""
+    ended, passed_on = Event(), 0
 
-    def follow(show: Callable[[int], None]) -> None:
+    def catch_up() -> None:
+        nonlocal passed_on
+        if file.exists():
+            history = History(**json.loads(file.read_text()))
+            show(history.step)
+            if new := history.curves[passed_on:]:
+                on_curves([(name, step, value) for name, step, value in new])
+                passed_on += len(new)
+
+    def follow() -> None:
         while not ended.wait(1):
-            if history_file.exists():
-                show(History(**json.loads(history_file.read_text())).step)
+            with suppress(Exception):  # what fails here is sent again, and at the end for good
+                catch_up()
 
     with progress("Training", steps) as show:
-        follower = Thread(target=follow, args=[show], daemon=True)
+        follower = Thread(target=follow, daemon=True)
         follower.start()
         try:
             yield
         finally:
             ended.set()
             follower.join()
+        catch_up()

@@ -79,12 +79,12 @@ def run_loop(
         if not math.isfinite(loss + history.curves[-1][2]):
             history.finished = history.diverged = True
 
-        if history.finished or any_overdue:
-            _checkpoint(learner, history, best, publish)
-            saved_at = time.monotonic()
         if team.leads:
             with whole_or_nothing(history_file) as draft:
                 draft.write_text(json.dumps(asdict(history)))
+        if history.finished or any_overdue:
+            _checkpoint(learner, history, best, publish)
+            saved_at = time.monotonic()
 
 
 def read_checkpoint(folder: Path) -> tuple[History, dict[str, Tensor], dict]:

@@ -1,0 +1,63 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from pydantic_core import PydanticUndefined
+
+from clinray.models.settings import KINDS
+from clinray.runtime.settings import Settings
+from clinray.tasks.files import load_task
+from clinray.tasks.task import Task
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(language):
+    found = [re.findall(f"```{language}\n(.*?)```", page.read_text(), re.DOTALL) for page in PAGES]
+    return [block for page in found for block in page]
+
+
+@pytest.mark.parametrize("text", blocks("yaml"), ids=lambda text: text.split()[1])
+def test_task_files_load(save, text):
+    assert load_task(save(text, "task.yaml")).name == text.split()[1]
+
+
+def test_the_python_examples_run(save, labelled, new_notes, tmp_path, monkeypatch):
+    save(blocks("yaml")[0], "task.yaml")
+    save(labelled.rename(columns={"heart_failure": "t_stage"}), "labelled.csv")
+    save(new_notes, "new.csv")
+    monkeypatch.delenv("CLINRAY_HOME")
+    script = "\n".join([*blocks("python"), "print(answers['needs_review'].sum())"])
+    ran = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert re.fullmatch(rf"(\d+) of {len(new_notes)} need review\n\1\n", ran.stdout), ran.stderr
+
+
+def keys_of(settings, prefix=""):
+    for name, field in settings.model_fields.items():
+        sections = KINDS.values() if name == "model" else [field.annotation]
+        for section in sections:
+            if isinstance(section, type) and issubclass(section, Settings):
+                yield from keys_of(section, f"{name}.")
+            else:
+                yield prefix + name, field.default
+
+
+def test_every_key_is_documented_with_its_default():
+    page = (ROOT / "docs/tasks.md").read_text()
+    for key, default in keys_of(Task):
+        assert f"`{key}`" in page
+        if default not in (None, PydanticUndefined) and not key.startswith(
+            ("columns.", "model.kind")
+        ):
+            assert f"`{key}` | {default} |".lower() in page.lower()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
