@@ -1,12 +1,15 @@
 import gzip
 import json
+import signal
 import subprocess
 import sys
+import time
 
 import pandas as pd
 import pytest
 
 import clinray
+from clinray.pipelines.demo import ENCODER
 
 COMMANDS = [name for name in clinray.__all__ if name.islower()]
 
@@ -18,7 +21,7 @@ def test_help_has_an_example_and_imports_nothing_heavy(command):
     assert f"clinray {command}" in ran.stdout.partition("Example:")[2]
     assert "--json" in ran.stdout
     imported = {line.split("|")[-1].strip() for line in ran.stderr.splitlines()}
-    assert "typer" in imported and not imported & {"numpy", "pydantic", "ray", "mlflow", "torch"}
+    assert "typer" in imported and not imported & {"numpy", "pyarrow", "ray", "mlflow", "torch"}
 
 
 MISTAKES = {
@@ -79,6 +82,22 @@ def test_a_model_that_cannot_be_downloaded(start, task_file, labelled_file, tmp_
 def test_other_mistakes(cli, arguments, message):
     ran = cli(*arguments)
     assert ran.code == 2 and message in ran.err
+
+
+def test_ctrl_c_is_a_failure_and_the_same_command_resumes(
+    start, cli, task_file, labelled_file, home
+):
+    task = task_file("halted", f"{{encoder: {ENCODER}, epochs: 2, checkpoint_seconds: 0}}")
+    process = start("train", task, "--data", labelled_file)
+    while not list(home.glob("checkpoints/*/*/ray/checkpoint_*/")):
+        assert process.poll() is None
+        time.sleep(0.05)
+    process.send_signal(signal.SIGINT)
+    _, err = process.communicate()
+    assert process.returncode == 130 and "Traceback" not in err, err
+    assert not list(home.glob("work/run-*"))
+    again = cli("train", task, "--data", labelled_file, "--json")
+    assert (again.code, again.json["version"]) == (0, "1") and "Resuming" in again.err
 
 
 def test_the_demo(start, tmp_path):

@@ -6,7 +6,10 @@ import os
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from unittest import mock
 
 from clinray.runtime.errors import UserError
@@ -25,6 +28,10 @@ RAY_DEFAULTS = {
     "RAY_BACKEND_LOG_LEVEL": "fatal",
     # Each checkpoint waits for this poll, which is two seconds as Ray comes.
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25",
+    # It watches for drained nodes, in a process of its own. A restart covers those too.
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    # Tune would take Ctrl-C for "stop early", and let the run go on with fewer trials.
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
 }
 
@@ -50,10 +57,11 @@ def connect() -> Cluster:
     import ray
 
     if not ray.is_initialized():
-        if os.environ.get("RAY_ADDRESS", "") in ("", "local"):
-            _start()
-        else:
-            _join()
+        with _quietly():
+            if os.environ.get("RAY_ADDRESS", "") in ("", "local"):
+                _start()
+            else:
+                _join()
     nodes = [node for node in ray.nodes() if node["Alive"]]
     cores = [int(node["Resources"].get("CPU", 0)) for node in nodes]
     return Cluster(
@@ -63,9 +71,23 @@ def connect() -> Cluster:
     )
 
 
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Ray's core announces its log level straight to the process's stderr."""
+    stderr = os.dup(2)
+    try:
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
+
+
 def _start() -> None:
     import ray
     from ray._private import node, ray_constants
+    from ray.experimental.internal_kv import _internal_kv_put
 
     os.environ.update(LOOPBACK_ONLY)
     ray_constants.ENABLE_RAY_CLUSTER = False  # Ray read the switch when it was imported
@@ -83,6 +105,10 @@ def _start() -> None:
             logging_level=logging.ERROR,
             _temp_dir=f"{folder}/ray",
         )
+    # Ray Train would wait twelve seconds for that server's address. An empty one fails at once.
+    _internal_kv_put(
+        ray_constants.DASHBOARD_ADDRESS, "", namespace=ray_constants.KV_NAMESPACE_DASHBOARD
+    )
 
 
 def _join() -> None:

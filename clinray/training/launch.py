@@ -3,6 +3,7 @@
 import json
 import logging
 import shutil
+import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
@@ -64,7 +65,7 @@ def train_on_ray(
         ),
     )
     steps = steps_an_epoch(problem, settings) * settings.epochs
-    with _following(folder / HISTORY, steps, on_curves):
+    with _following(folder / HISTORY, steps, on_curves), _interruptible():
         result = trainer.fit()
     with result.checkpoint.as_directory() as last:
         history, best, _ = read_checkpoint(Path(last))
@@ -112,6 +113,21 @@ def _work(config: dict[str, Any]) -> None:
     checkpoint = train.get_checkpoint()
     with checkpoint.as_directory() if checkpoint else nullcontext() as folder:
         run_loop(learner, Path(folder) if folder else None, publish, config["history_file"])
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Ray Train answers Ctrl-C by exiting with 0 or 1, and leaves its handler in place."""
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    except SystemExit as stop:
+        if stop.code not in (0, 1):
+            raise
+        raise KeyboardInterrupt from None
+    finally:
+        if signal.getsignal(signal.SIGINT) is not handler:
+            signal.signal(signal.SIGINT, handler)
 
 
 @contextmanager
