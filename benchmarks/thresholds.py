@@ -8,13 +8,14 @@ import typer
 from scipy.special import expit, logit
 
 from clinray.decisions.candidates import Contest
-from clinray.decisions.costs import REVIEW, Costs, Limits
+from clinray.decisions.costs import REVIEW, Costs
 from clinray.decisions.cuts import Cuts
+from clinray.decisions.limits import Limits
 from clinray.decisions.policy import analytic
 from clinray.decisions.scale import as_probabilities
 from clinray.decisions.search import search_thresholds
 
-COSTS = Costs(false_positive=10, false_negative=5, review=1)
+COSTS = Costs(false_positive=10, false_negative=5, review=1).prices("01", two_sided=True)
 DISTORTIONS = [
     lambda p: expit(3 * logit(p)),
     lambda p: expit(0.5 * logit(p) - 1.5),
@@ -38,13 +39,15 @@ def main(seeds: int = 10) -> None:
             truth = expit(random.normal(-0.5, 2.2, cases))
             labels = (random.random(cases) < truth).astype(int)
             raw, new = as_probabilities(distort(truth)), as_probabilities(distort(unseen))
-            rules = {
-                "clinray": search_thresholds(Contest(raw, labels, COSTS, Limits(), True)).policy,
-                "the sample's exact optimum": Cuts(raw, labels, True).optimum(COSTS, Limits()),
-                "0.2 and 0.9, uncalibrated": analytic(COSTS, True),
+            policy = search_thresholds(Contest(raw, labels, COSTS, Limits())).policy
+            exact = Cuts(raw, labels, COSTS, Limits()).optimum()
+            decisions = {
+                "clinray": policy.decide(new),
+                "the sample's exact optimum": exact.decide(new, COSTS),
+                "0.2 and 0.9, uncalibrated": analytic(COSTS).decide(new, COSTS),
             }
-            for name, rule in rules.items():
-                excesses.setdefault(name, []).append(excess(rule.decide(new), unseen))
+            for name, called in decisions.items():
+                excesses.setdefault(name, []).append(excess(called, unseen))
         print(f"\n{cases:,} cases: mean and worst excess of {seeds * len(DISTORTIONS)} runs")
         for name, values in excesses.items():
             print(f"  {name:<30}{np.mean(values):7.1%}{np.max(values):7.1%}", flush=True)

@@ -71,7 +71,7 @@ def test_a_model_that_cannot_be_downloaded(start, task_file, labelled_file, tmp_
     ("arguments", "message"),
     [
         (["thresholds"], "either a model or --scores"),
-        (["thresholds", "--scores", "s.csv", "--review", "1"], "false_positive: this key is req"),
+        (["thresholds", "--scores", "s.csv", "--review", "1"], "Give the costs false_positive and"),
         (["embed", "--data", "s3://b/k", "--out", "o"], "s3:// paths are not supported"),
         (["embed", "--data", "nowhere", "--out", "o"], "nowhere does not exist"),
         (["embed", "--data", ".", "--out", "o", "--column", "txt=a"], "Did you mean 'text'"),

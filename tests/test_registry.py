@@ -99,11 +99,7 @@ def test_new_thresholds_make_a_version_with_the_same_weights(hierarchical, tmp_p
     result = clinray.thresholds("deep@champion", false_negative=80, limits={"max_review": 0.5})
     old, new = (find_model(f"deep/{v}", tmp_path).bundle.manifest for v in (1, result.version))
     assert new.checksums == old.checksums and new.trained == old.trained
-    assert new.policy.costs.model_dump() == {
-        "false_positive": 10,
-        "false_negative": 80,
-        "review": 1,
-    }
+    assert (new.policy.prices.mistakes, new.policy.prices.review) == ([[0, 10], [80, 0]], 1)
     assert result.metrics["test_auroc"] == pytest.approx(hierarchical.metrics["test_auroc"])
     assert result.metrics["test_sensitivity"] >= hierarchical.metrics["test_sensitivity"]
     assert result.lower < hierarchical.lower
@@ -133,6 +129,16 @@ def test_the_gate_refuses_a_worse_model_and_rollback_undoes_it(
     assert client.get_model_version("gated", "2").tags["clinray.overruled"] == "a drill"
     assert clinray.promote("gated", 1, data=both).previous == "2"
     assert [clinray.rollback("gated").version for _ in range(2)] == ["2", "1"]
+
+
+def test_a_damaged_champion_can_be_replaced(task_file, labelled_file, tmp_path):
+    clinray.train(task_file("mended"), labelled_file)
+    clinray.thresholds("mended/1", review=2)
+    clinray.promote("mended", 1)
+    (find_model("mended/1", tmp_path).bundle.folder / "scores.parquet").unlink()
+    with pytest.raises(UserError, match=r"missing or damaged.*--overrule"):
+        clinray.promote("mended", 2, data=labelled_file)
+    assert clinray.promote("mended", 2, data=labelled_file, overrule="damaged").version == "2"
 
 
 def test_a_limit_out_of_reach_does_not_cost_the_training(cli, task_file, labelled, save, home):

@@ -6,7 +6,8 @@ import pytest
 
 import clinray
 from clinray.decisions.calibration import Calibrator
-from clinray.decisions.costs import Costs, Limits
+from clinray.decisions.costs import Costs
+from clinray.decisions.limits import Limits
 from clinray.decisions.policy import Policy, Thresholds
 from clinray.reports.metrics import Outcome, bootstrap
 from clinray.reports.plots import cost_curve
@@ -14,7 +15,7 @@ from clinray.reports.plots import cost_curve
 POLICY = Policy(
     calibrator=Calibrator(method="none"),
     thresholds=Thresholds(lower=0.2, upper=0.9),
-    costs=Costs(false_positive=10, false_negative=5, review=1),
+    prices=Costs(false_positive=10, false_negative=5, review=1).prices("01", two_sided=True),
     limits=Limits(),
 )
 

@@ -49,6 +49,9 @@ FORMS = {
     "gaps.csv": CSV.replace("08,", "\n,,\n08,") + "\n\n , ,\n",
     "headers.csv": CSV.replace("note_id,patient_id,text", " Note ID ,PATIENT-ID,Text"),
     "header-twice.csv": CSV.replace("08,", "note_id,patient_id,text\n08,"),
+    "odd-name.tsv": NOTES.assign(**{"Age, years": 1}).to_csv(index=False, sep="\t"),
+    "odd-name.csv": NOTES.assign(**{"Weight, kg": 1}).to_csv(index=False, sep=";"),
+    "floats.csv": CSV.replace("x9,2,", "x9,2.0,"),
     "indexed.csv": NOTES.to_csv(),
     "padded.csv": CSV.replace("007,01", " 007 ,01 "),
     "unended.csv": CSV.rstrip("\n"),
@@ -98,6 +101,20 @@ def test_columns_can_be_mapped(read, save):
     assert read(save(renamed), wanted) == EXPECTED
 
 
+def test_linked_folders_and_notes_beside_results_are_read(read, save, tmp_path):
+    save(NOTES[:1], "elsewhere/a.csv")
+    save(NOTES[1:], "in/out/b.csv")
+    save('{"format_version": 1, "job": "score"}', "in/out/clinray.json")
+    save("not notes", "in/out/predictions/part.parquet")
+    (tmp_path / "in/link").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "in/loop").symlink_to(tmp_path / "in")
+    assert read(tmp_path / "in") == EXPECTED
+
+
+def test_half_a_character_in_json_costs_only_itself(read, save):
+    assert read(save('{"note_id": 1, "text": "well \\ud83d"}', "a.jsonl"))[0][2] == "well ?"
+
+
 def test_a_nul_does_not_end_the_note(read, save):
     assert read(save('note_id,patient_id,text\n1,p,"\0Tumour\0seen"\n'))[0][2] == "Tumour seen"
 
@@ -112,6 +129,11 @@ MISTAKES = {
     "row 3: no note_id": ("a.csv", "note_id,text\n1,a\n,secret\n"),
     "row 3: the file ends inside quotes": ("a.csv", 'note_id,text\n1,a\n2,"secret and'),
     "row 3: 1 cells where the header has 2": ("a.csv", "note_id,text\n1,a\nsecret"),
+    "row 3: 4 cells": ("a.csv", "note_id,text,comment\n1,a,\n2,secret, unquoted,\n"),
+    "row 2: 3 cells where": ("a.csv", "note_id,text,\n1,secret, unquoted\n"),
+    "no column 'note_id'. Rename": ("a.csv", 'ID,BODY\n1,"a\nsecret, text, more"\n'),
+    "no column 'note_id' or 'text'. R": ("a.jsonl", '{"secret778812": "a"}'),
+    r"patient_id=\*/a.csv, row 2": ("patient_id=secret/a.csv", "note_id,text\n,a\n"),
     "row 2: 3 cells": ("a.csv", "note_id,text\n1,secret, unquoted\n"),
     "row 2: a quote is out of place": ("a.tsv", 'note_id\ttext\n1\t"secret\n2\tb "c" d\n'),
     "row 2: not a whole JSON object": ("a.jsonl", JSON_LINES[:100]),

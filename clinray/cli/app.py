@@ -85,7 +85,7 @@ def thresholds(
         list[str] | None,
         Option(
             metavar="NAME=SHARE",
-            help="max_review, min_ppv, min_npv or min_sensitivity, from 0 to 1. Can be repeated.",
+            help="max_review, min_ppv, min_npv, min_sensitivity or confidence. Can be repeated.",
         ),
     ] = None,
     json: Json = False,

@@ -6,10 +6,17 @@ from typing import Literal
 
 import pandas as pd
 
-from clinray.records.cells import YES_OR_NO, class_names, refuse_any, refuse_repeats, trimmed
+from clinray.records.cells import (
+    class_names,
+    find_class,
+    patient_ids,
+    refuse_any,
+    refuse_repeats,
+    trimmed,
+)
 from clinray.records.columns import Wanted
 from clinray.records.tables import read_whole
-from clinray.runtime.errors import UserError, did_you_mean
+from clinray.runtime.errors import UserError
 from clinray.runtime.settings import Settings
 
 MOST_CLASSES = 200
@@ -42,7 +49,8 @@ def read_labels(settings: LabelSettings, index: pd.DataFrame) -> tuple[pd.Series
         cure="Check label.key and label.column in the task file.",
     )
     rows = read_whole(settings.file, wanted).to_pandas().assign(file=str(settings.file))
-    rows = rows.assign(key=trimmed(rows[settings.key]), label=_checked_names(rows, settings))
+    clean = patient_ids if settings.key == "patient_id" else trimmed
+    rows = rows.assign(key=clean(rows[settings.key]), label=_checked_names(rows, settings))
     rows = rows.dropna(subset=["key", "label"]).drop_duplicates(["key", "label"])
     refuse_repeats(
         rows,
@@ -72,14 +80,12 @@ def find_classes(labels: pd.Series, settings: LabelSettings) -> Classes:
         if by_case.keys() == {"negative", "positive"}:
             return Classes((by_case["negative"], by_case["positive"]), two_sided=True)
         return Classes(tuple(names), two_sided=names == ["0", "1"])
-    spelt = settings.positive.lower()
-    positive = by_case.get(spelt) or by_case.get(YES_OR_NO.get(spelt, ""))
-    if len(names) > 2 or positive is None:
+    if len(names) > 2:
         raise UserError(
-            f"label.positive must be one of exactly two classes. The classes are: "
-            f"{', '.join(names)}.{did_you_mean(spelt, names) if positive is None else ''}"
+            f"label.positive is for two classes, and there are {len(names)}. Remove it."
         )
-    return Classes((next(name for name in names if name != positive), positive), two_sided=True)
+    positive = find_class(settings.positive, names, "label.positive")
+    return Classes((names[1 - positive], names[positive]), two_sided=True)
 
 
 def _checked_names(rows: pd.DataFrame, settings: LabelSettings) -> pd.Series:

@@ -16,7 +16,7 @@ def as_probabilities(scores: np.ndarray) -> np.ndarray:
 
 def on_own_scale(policy: Policy, scores: np.ndarray, labels: np.ndarray) -> Thresholds:
     """Thresholds that part `scores` as the policy parts their calibrated probabilities."""
-    cuts = Cuts(policy.calibrator(as_probabilities(scores)), labels, two_sided=True)
+    cuts = Cuts(policy.calibrator(as_probabilities(scores)), labels, policy.prices, policy.limits)
     i, j = cuts.positions(policy.thresholds)
     ordered = np.sort(scores)
     # The ends lie just outside the scores, so that all of them can fall on one side.

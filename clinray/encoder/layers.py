@@ -1,7 +1,6 @@
 """A transformer layer over packed sequences, and the fused operations that it is made of."""
 
 import platform
-import shutil
 from collections.abc import Callable
 from functools import cache
 
@@ -10,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from clinray.encoder.packing import Pack
+from clinray.runtime.progress import log
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor, gelu: bool = False) -> Tensor:
@@ -40,9 +40,13 @@ def add_and_norm(
 
 
 @cache
-def _compiled_add_and_norm() -> Callable[..., Tensor]:
-    # Triton builds its launchers with a C compiler, which slim images lack.
-    if not (shutil.which("gcc") or shutil.which("clang")):
+def _compiled_add_and_norm(device: torch.device) -> Callable[..., Tensor]:
+    try:
+        torch.compile(lambda x: x * 2 + 1)(torch.ones(8, device=device))
+    except Exception:  # an old GPU, or an image with no compiler or no Python headers
+        log.warning(
+            "torch.compile does not work on this machine, so the encoder is a little slower."
+        )
         return add_and_norm
     return torch.compile(add_and_norm, dynamic=True)
 
@@ -63,7 +67,7 @@ class Layer(nn.Module):
 
     def fuse(self) -> None:
         """Compile the memory-bound steps into one kernel."""
-        self.add_and_norm = _compiled_add_and_norm()
+        self.add_and_norm = _compiled_add_and_norm(self.qkv.weight.device)
 
     def forward(
         self,

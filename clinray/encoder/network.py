@@ -30,6 +30,7 @@ class Encoder(nn.Module):
         super().__init__()
         config = json.loads((folder / CONFIG).read_text())
         self.width, self.depth = config["width"], config["layers"]
+        self.mixed = config["precision"] == "mixed"
         self.body: nn.Module
         if config["bert"]:
             with torch.device("meta"):
@@ -52,7 +53,9 @@ class Encoder(nn.Module):
     def for_inference(cls, folder: Path) -> Self:
         """On the best device there is, and in half precision if that is a GPU."""
         encoder = cls(folder).to(devices.best_device())
-        fast = encoder.device.type == "cuda" and isinstance(encoder.body, PackedBert)
+        fast = (
+            encoder.mixed and encoder.device.type == "cuda" and isinstance(encoder.body, PackedBert)
+        )
         return encoder.half() if fast else encoder
 
     def forward(self, chunks: pa.Array) -> Tensor:
@@ -93,7 +96,7 @@ class Encoder(nn.Module):
     def _encode(self, ids: np.ndarray, lengths: np.ndarray, *_: Tensor) -> Tensor:
         plain = isinstance(self.body, PlainEncoder) and not self.training
         # Not float16: some architectures overflow in it.
-        if plain and devices.is_ampere_or_newer(self.device):
+        if plain and self.mixed and devices.is_ampere_or_newer(self.device):
             with devices.autocast(self.device, torch.bfloat16):
                 return self.body(ids, lengths)
         return self.body(ids, lengths)

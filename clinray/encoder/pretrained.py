@@ -32,9 +32,9 @@ def import_encoder(settings: EncoderSettings, folder: Path) -> str:
     source = find_encoder(name)
     with _loading(name):
         tokenizer, model = _load_tokenizer(source), _load_model(source)
+        prefix, suffix = _marks(tokenizer.backend_tokenizer)
     config = model.config
     shape = BertShape.of(config)
-    prefix, suffix = _marks(tokenizer.backend_tokenizer)
     limit = min(tokenizer.model_max_length, _positions(model))
     if (settings.chunk_tokens or 0) > limit:
         raise UserError(f"'{name}' reads at most {limit} tokens at once. Lower chunk_tokens.")
@@ -60,7 +60,8 @@ def import_encoder(settings: EncoderSettings, folder: Path) -> str:
         fingerprint = hashlib.file_digest(weights, "sha256")
     fingerprint.update(json.dumps(behaviour).encode())
     plain = None if shape else json.loads((source / "config.json").read_text())
-    (folder / CONFIG).write_text(json.dumps({**described, "transformers": plain}, indent=2))
+    rest = {"precision": settings.precision, "transformers": plain}
+    (folder / CONFIG).write_text(json.dumps({**described, **rest}, indent=2))
     return fingerprint.hexdigest()[:16]
 
 

@@ -5,6 +5,7 @@ from pydantic import Field
 from clinray.runtime.settings import Settings
 
 Pooling = Literal["cls", "mean"]
+Precision = Literal["mixed", "full"]
 
 
 class EncoderSettings(Settings):
@@ -12,3 +13,4 @@ class EncoderSettings(Settings):
     # Unset, it is 512, or the encoder's own limit if that is less.
     chunk_tokens: int | None = Field(None, ge=8)
     pooling: Pooling = "cls"
+    precision: Precision = "mixed"

@@ -2,12 +2,11 @@ from typing import Literal
 
 from pydantic import Field
 
-from clinray.encoder.settings import EncoderSettings
 from clinray.runtime.settings import Settings
 from clinray.training.settings import TrainingSettings
 
 
-class HierarchicalSettings(TrainingSettings, EncoderSettings):
+class HierarchicalSettings(TrainingSettings):
     kind: Literal["hierarchical"] = "hierarchical"
 
 

@@ -72,6 +72,9 @@ def _prepare(model: Predictor, block: pa.Table) -> pa.Table:
 def _predict(model: Predictor, features: pa.Table) -> pa.Table:
     values = model.predict(features)
     if not np.isfinite(values).all():
-        raise UserError("The model's output is not a number. Check its weights, or train it again.")
+        raise UserError(
+            "The model's output is not a number. Check its weights. "
+            "On a GPU, train it with model.precision set to full."
+        )
     lists = nest(pa.array(values.ravel()), np.full(len(values), values.shape[1]))
     return features.select(["number", "tokens_dropped"]).append_column("values", lists)

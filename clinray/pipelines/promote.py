@@ -57,8 +57,8 @@ def promote(
                     f"Version {previous} is the champion of '{name}'. To replace it, add --data "
                     "with labelled notes on which to compare the two."
                 )
-            champion = find_model(f"models:/{name}/{previous}", work)
-            comparison = _gate(challenger.bundle, champion.bundle, data, work, bool(overrule))
+            champion = f"models:/{name}/{previous}"
+            comparison = _gate(challenger.bundle, champion, data, work, bool(overrule))
             for key, value in {"gate": comparison, "overruled": overrule}.items():
                 if value:
                     client.set_model_version_tag(
@@ -80,12 +80,12 @@ def rollback(name: str) -> Champion:
 
 
 def _gate(
-    challenger: Bundle, champion: Bundle, data: PathLike, work: Path, overruled: bool
+    challenger: Bundle, champion: str, data: PathLike, work: Path, overruled: bool
 ) -> Comparison | None:
     index = read_cohort(challenger.manifest.task, data, work).index
     comparison = None
     try:
-        comparison = _compare(challenger, champion, index)
+        comparison = _compare(challenger, find_model(champion, work).bundle, index)
         if comparison.challenger_cost > comparison.champion_cost:
             raise UserError(
                 f"The challenger costs {comparison.challenger_cost:.3f} a case and the champion "
@@ -114,7 +114,6 @@ def _compare(challenger: Bundle, champion: Bundle, index: pd.DataFrame) -> Compa
 
     def cost(bundle: Bundle) -> float:
         decisions = bundle.manifest.policy.decide(predict_all(bundle.model(), index, "Comparing"))
-        policy = challenger.manifest.policy
-        return float(np.mean(policy.costs.of(decisions, labels, policy.two_sided)))
+        return float(np.mean(challenger.manifest.policy.prices.of(decisions, labels)))
 
     return Comparison(len(index), cost(challenger), cost(champion))

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from clinray.cohorts.labels import Classes
 from clinray.decisions.candidates import Contest
-from clinray.decisions.costs import Limits
 from clinray.decisions.cuts import LimitsNotMet
+from clinray.decisions.limits import Limits
 from clinray.decisions.search import Search, search_thresholds
 from clinray.registry.bundle import SCORES, Bundle, Manifest, Provenance
 from clinray.registry.heldout import HeldOut
@@ -41,9 +41,11 @@ def release(
     held_out = HeldOut.load(folder / SCORES)
     calibration, test = held_out.split("calibration"), held_out.split("test")
 
+    prices = task.costs.prices(classes.names, classes.two_sided)
+
     def search(name: str, limits: Limits) -> Search:
         raw, labels = calibration.raw[name], calibration.labels
-        return search_thresholds(Contest(raw, labels, task.costs, limits, classes.two_sided))
+        return search_thresholds(Contest(raw, labels, prices, limits))
 
     log.info("Searching thresholds on %s calibration cases.", f"{len(calibration.labels):,}")
     found = search("model", task.limits)

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from clinray.decisions.candidates import FEWEST_CASES, FEWEST_OF_A_CLASS, Contest, can_calibrate
-from clinray.decisions.costs import REVIEW, Costs, Limits
+from clinray.decisions.costs import REVIEW, Costs, Prices
+from clinray.decisions.limits import Limits
 from clinray.decisions.scale import as_probabilities, on_own_scale
 from clinray.decisions.search import search_thresholds
 from clinray.pipelines.release import Registered, release
@@ -47,13 +48,12 @@ def thresholds(
     if model is not None and scores is None:
         return _for_model(model, costs, limits or {})
     if scores is not None and model is None:
-        return _for_scores(
-            scores, Costs.parse(costs, "costs"), Limits.parse(limits or {}, "limits")
-        )
+        prices = Costs.parse(costs, "costs").prices(("0", "1"), two_sided=True)
+        return _for_scores(scores, prices, Limits.parse(limits or {}, "limits"))
     raise UserError("Give either a model or --scores FILE.")
 
 
-def _for_scores(file: PathLike, costs: Costs, limits: Limits) -> Searched:
+def _for_scores(file: PathLike, prices: Prices, limits: Limits) -> Searched:
     scores, labels = read_scores(local_path(file))
     if not can_calibrate(labels):
         raise UserError(
@@ -61,13 +61,13 @@ def _for_scores(file: PathLike, costs: Costs, limits: Limits) -> Searched:
             f"{FEWEST_CASES}, with {FEWEST_OF_A_CLASS} of each class. Add more."
         )
     raw = as_probabilities(scores)
-    policy = search_thresholds(Contest(raw, labels, costs, limits, two_sided=True)).policy
+    policy = search_thresholds(Contest(raw, labels, prices, limits)).policy
     own = on_own_scale(policy, scores, labels)
     return Searched(
         lower=own.lower,
         upper=own.upper,
         cost=policy.cost(raw, labels),
-        cost_without_review=float(costs.of(policy.decide_all(raw), labels, True).mean()),
+        cost_without_review=float(prices.of(policy.decide_all(raw), labels).mean()),
         review_share=float(np.mean(policy.decide(raw) == REVIEW)),
     )
 
@@ -81,7 +81,7 @@ def _for_model(
         changes = {
             "name": found.name,
             "costs": Costs.parse({**task.costs.model_dump(), **costs}, "costs"),
-            "limits": Limits.parse({**task.limits.given, **limits}, "limits"),
+            "limits": Limits.parse({**task.limits.model_dump(), **limits}, "limits"),
         }
         task = task.model_copy(update=changes)
         shutil.copytree(found.bundle.folder, work / "bundle", copy_function=shutil.copyfile)

@@ -12,7 +12,6 @@ import numpy as np
 from clinray.cohorts.cohort import Cohort, build_cohort, check_trainable, class_numbers, fingerprint
 from clinray.cohorts.examples import read_examples
 from clinray.cohorts.labels import Classes, find_classes
-from clinray.decisions.candidates import check_limits
 from clinray.decisions.cuts import LimitsNotMet
 from clinray.models.interface import Lesson, model_class
 from clinray.models.ngram import Ngram
@@ -43,7 +42,7 @@ def train(task: PathLike, data: PathLike, *, set: Mapping[str, Any] | None = Non
         cohort = read_cohort(settings, data, work)
         classes = find_classes(cohort.index["label"], settings.label)
         check_trainable(cohort, classes, settings.splits)
-        check_limits(settings.limits, classes.two_sided)
+        settings.limits.check(settings.costs.prices(classes.names, classes.two_sided).two_sided)
         _describe(cohort, classes)
         with (
             _checkpoints(settings, cohort, classes) as kept,

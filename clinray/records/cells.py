@@ -1,6 +1,6 @@
 """What a cell means, however it was typed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import pandas as pd
 
@@ -21,14 +21,30 @@ def trimmed(cells: pd.Series) -> pd.Series:
 
 
 def class_names(cells: pd.Series) -> pd.Series:
-    """One name a class: `2.0` is `2`, `t1` is `T1` if that is the commoner spelling, and any
-    spelling of yes and no is `1` and `0`."""
-    names = trimmed(cells).str.replace(r"^(-?\d+)[.,]0$", r"\1", regex=True)
+    """One name a class: `t1` is `T1` if that is the commoner spelling, and any spelling of yes
+    and no is `1` and `0`. `2.0` is `2`, unless other decimals show that the names are codes."""
+    names = trimmed(cells)
+    if not names.str.fullmatch(r".*\d[.,](\d\d+|[1-9])").any():
+        names = names.str.replace(r"^(-?\d+)[.,]0$", r"\1", regex=True)
     folded = names.str.lower()
     if folded.dropna().isin(YES_OR_NO).all():
         return folded.map(YES_OR_NO).astype("string")
     commonest_last = names.value_counts().sort_index(ascending=False).sort_values(kind="stable")
     return folded.map({name.lower(): name for name in commonest_last.index}).astype("string")
+
+
+def find_class(name: str, classes: Sequence[str], key: str) -> int:
+    """The place of the class that the task file's `key` names."""
+    folded = [known.lower() for known in classes]
+    for spelling in (name.lower(), YES_OR_NO.get(name.lower())):
+        if spelling in folded:
+            return folded.index(spelling)
+    raise UserError(f"{key}: there is no class '{name}'. The classes are: {', '.join(classes)}.")
+
+
+def patient_ids(cells: pd.Series) -> pd.Series:
+    """pandas writes 123 as 123.0 if its column has a blank, and that is still one patient."""
+    return trimmed(cells).str.replace(r"^(\d+)\.0$", r"\1", regex=True)
 
 
 def where(row: pd.Series) -> str:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from clinray.runtime.errors import UserError, did_you_mean
 
-LONGEST_NAME_SHOWN = 40
+# Anything else in a header could be an id or a part of a note.
+LIKE_A_NAME = re.compile(r"[A-Za-z][A-Za-z_ .-]{0,30}\d{0,2}")
 MOST_NAMES_SHOWN = 20
 
 
@@ -49,12 +50,12 @@ class Wanted:
                 found[name] = places[0]
         return found
 
-    def locate(self, header: Sequence[str], source: str) -> dict[str, int]:
+    def locate(self, header: Sequence[str], source: str, may_show: bool = True) -> dict[str, int]:
         """As `find`, but a required column that is not there is an error."""
         found = self.find(header, source)
         missing = [self.spelling(name) for name in self.required if name not in found]
         if missing:
-            names = [cell for cell in header if 0 < len(cell) <= LONGEST_NAME_SHOWN]
+            names = [cell for cell in header if may_show and LIKE_A_NAME.fullmatch(cell)]
             listed = f" Its columns are: {', '.join(names[:MOST_NAMES_SHOWN])}." if names else ""
             raise UserError(
                 f"{source} has no column {' or '.join(map(repr, missing))}."

@@ -5,6 +5,7 @@ quote the row. The standard library's strict mode does neither.
 """
 
 import csv
+import re
 from collections.abc import Iterator
 from itertools import chain, islice
 
@@ -24,8 +25,10 @@ def delimited_rows(
     """The wanted cells of each row, with its number as a spreadsheet shows it."""
     head = list(islice(lines, HEADER_WITHIN_LINES))
     above, header, dialect = _find_header(head, wanted)
-    places = wanted.locate(header, source)
-    width = max(i for i, name in enumerate(header) if name.strip()) + 1
+    # Further down, a line that names only some of the columns could be a line of a note.
+    places = wanted.locate(header, source, may_show=above == 0)
+    named = max(i for i, name in enumerate(header) if name.strip()) + 1
+    width = None
     csv.field_size_limit(max(csv.field_size_limit(), longest_cell))
     reader = csv.reader(
         chain(head[above + 1 :], lines),
@@ -38,9 +41,11 @@ def delimited_rows(
         for number, cells in enumerate(reader, above + 2):
             if cells == header or not any(map(str.strip, cells)):
                 continue
-            if len(cells) < width or any(map(str.strip, cells[len(header) :])):
+            # Some programs end every row with a separator, so the first row sets the width.
+            width = width or max(named, len(cells))
+            if len(cells) != width or any(map(str.strip, cells[named:])):
                 raise UserError(
-                    f"{source}, row {number}: {len(cells)} cells where the header has {width}. "
+                    f"{source}, row {number}: {len(cells)} cells where the header has {named}. "
                     "If the file is truncated, copy it again. If not, remove the row, or put "
                     "quotes around text that holds a separator or a line break."
                 )
@@ -56,7 +61,9 @@ def _find_header(head: list[str], wanted: Wanted) -> tuple[int, list[str], type[
         if len(line) > LONGEST_HEADER:
             continue
         try:
-            dialect = csv.Sniffer().sniff(line.replace('"', "").replace("'", ""), SEPARATORS)
+            # Column names may hold commas, but hardly ever the other separators.
+            rare = [s for s in SEPARATORS[1:] if s in re.sub('"[^"]*"', "", line)]
+            dialect = csv.Sniffer().sniff(re.sub("[\"']", "", line), "".join(rare) or ",")
         except csv.Error:
             dialect = csv.excel  # a title, or a table of one column
         cells = next(csv.reader([line], dialect, doublequote=True), [])

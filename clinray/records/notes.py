@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from clinray.records.cells import refuse_any, refuse_repeats, trimmed
+from clinray.records.cells import patient_ids, refuse_any, refuse_repeats, trimmed
 from clinray.records.columns import Wanted
 from clinray.records.sources import list_files, partition_values, text_bytes
 from clinray.records.tables import read_table
@@ -78,8 +78,8 @@ def ingest_notes(source: Path, wanted: Wanted, folder: Path) -> Records:
 
 
 def with_clean_ids(notes: pa.Table) -> pa.Table:
-    for name in ("note_id", "patient_id"):
-        ids = pa.array(trimmed(notes[name].to_pandas()), pa.large_string())
+    for name, clean in (("note_id", trimmed), ("patient_id", patient_ids)):
+        ids = pa.array(clean(notes[name].to_pandas()), pa.large_string())
         notes = notes.set_column(notes.column_names.index(name), name, ids)
     return notes
 

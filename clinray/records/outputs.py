@@ -19,6 +19,7 @@ from clinray.runtime.storage import exclusive, whole_or_nothing
 
 FORMAT_VERSION = 1
 MANIFEST = "clinray.json"
+RESULTS = ("predictions", "embeddings", "rejected")
 SECONDS_BETWEEN_PARTS = 10
 TIMESTAMP = pa.timestamp("us", "UTC")
 

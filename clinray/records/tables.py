@@ -122,6 +122,8 @@ def _json_rows(lines: Iterator[str], wanted: Wanted, source: str) -> Iterator[Ro
         for name, place in places_in(keys).items():
             if isinstance(value := values[place], list | dict):
                 raise UserError(f"{source}, row {number}: '{keys[place]}' is nested. Make it text.")
+            if isinstance(value, str) and not value.isascii():  # JSON allows half a character
+                value = value.encode(errors="replace").decode()
             cells[name] = str(value).lower() if isinstance(value, bool) else value
             seen[name] = keys[place]
         yield number, cells

@@ -74,7 +74,7 @@ class Bundle:
 
     @property
     def classes(self) -> Classes:
-        return Classes(self.manifest.classes, self.manifest.policy.two_sided)
+        return Classes(self.manifest.classes, self.manifest.policy.prices.two_sided)
 
     def model(self) -> Model:
         return model_class(self.manifest.task.model.kind)(self.folder / MODEL)
@@ -92,7 +92,7 @@ class Bundle:
         """From the model's probabilities to what a user sees."""
         policy = self.manifest.policy
         calibrated = policy.calibrator(raw)
-        decisions = policy.thresholds.decide(calibrated)
+        decisions = policy.thresholds.decide(calibrated, policy.prices)
         review = decisions == REVIEW
         columns = [
             pa.repeat(self.manifest.task.label.column, len(raw)),

@@ -13,6 +13,7 @@ import pandas as pd
 import clinray
 from clinray.registry.bundle import Bundle, Provenance
 from clinray.registry.store import artifact_root, mlflow_client, registered_model
+from clinray.runtime.errors import UserError
 from clinray.tasks.task import Task
 
 # What the copy of clinray inside a model imports. It is not listed itself, as it is on no index.
@@ -79,6 +80,11 @@ def start_run(name: str, command: str) -> Iterator[Run]:
     """A run in the experiment named after the model."""
     with mlflow_client() as client:
         experiment = client.get_experiment_by_name(name)
+        if experiment and experiment.lifecycle_stage != "active":
+            raise UserError(
+                f"The MLflow experiment '{name}' was deleted. Change the task's name, or run "
+                f"`mlflow experiments restore --experiment-id {experiment.experiment_id}`."
+            )
         experiment_id = (
             experiment.experiment_id
             if experiment

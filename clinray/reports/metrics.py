@@ -43,10 +43,10 @@ class Outcome:
     @cached_property
     def classes_measured(self) -> list[int]:
         """The positive class, or else each class that has cases, against the rest."""
-        return [1] if self.policy.two_sided else np.unique(self.labels).tolist()
+        return [1] if self.policy.prices.two_sided else np.unique(self.labels).tolist()
 
     def costs(self, decisions: np.ndarray) -> np.ndarray:
-        return self.policy.costs.of(decisions, self.labels, self.policy.two_sided)
+        return self.policy.prices.of(decisions, self.labels)
 
     def measure(self, weights: np.ndarray) -> dict[str, float]:
         """Every figure, with each case counted `weights` times. Not a number where undefined."""
@@ -76,7 +76,7 @@ class Outcome:
             "accuracy": mean(right, self.decisions != REVIEW),
             "accuracy_without_review": mean(self.forced == self.labels),
         }
-        if self.policy.two_sided:
+        if self.policy.prices.two_sided:
             figures["ppv"] = mean(right, self.decisions == 1)
             figures["npv"] = mean(right, self.decisions == 0)
             figures["sensitivity"] = mean(self.decisions != 0, self.labels == 1)

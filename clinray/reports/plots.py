@@ -93,13 +93,10 @@ def cost_by_review(axes: Axes, outcomes: Outcomes, _classes: Sequence[str]) -> N
 
 def cost_curve(outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:
     """The cost as more cases go to review, the riskiest first."""
-    policy, n = outcome.policy, len(outcome.labels)
-    risk = sum(
-        chance * policy.costs.of(outcome.forced, np.full(n, truth), policy.two_sided)
-        for truth, chance in enumerate(outcome.probabilities.T)
-    )
-    costs = outcome.costs(outcome.forced)[np.argsort(-risk)]
-    saved = np.concatenate([[0], np.cumsum(costs - policy.costs.review)])
+    prices, n = outcome.policy.prices, len(outcome.labels)
+    _, confidence = prices.safest(outcome.probabilities)
+    costs = outcome.costs(outcome.forced)[np.argsort(confidence)]
+    saved = np.concatenate([[0], np.cumsum(costs - prices.review)])
     return np.linspace(0, 1, n + 1), (costs.sum() - saved) / n
 
 

@@ -1,6 +1,7 @@
 """The error that a user can cure."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 
@@ -9,6 +10,10 @@ class UserError(Exception):
 
     Messages end up in logs, so they point at files and rows and never quote a note or an id.
     """
+
+    def __init__(self, message: str) -> None:
+        # A table stored as folders, such as patient_id=123/, has its values in its paths.
+        super().__init__(re.sub(r"(?<=/)([\w -]+)=[^/\s]+(?=/)", r"\1=*", message))
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

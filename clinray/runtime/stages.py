@@ -109,4 +109,9 @@ def _results(dataset: Any) -> Iterator[pa.Table]:
     except RayTaskError as error:
         if isinstance(error.cause, UserError):
             raise error.cause from None
+        if isinstance(error.cause, FileNotFoundError) and is_remote():
+            raise UserError(
+                "A worker cannot see this run's files. Every node needs the data and "
+                "CLINRAY_STORAGE at the same paths: put both on a shared disk."
+            ) from None
         raise

@@ -8,7 +8,8 @@ from pydantic import field_validator
 
 from clinray.cohorts.labels import LabelSettings
 from clinray.cohorts.splits import SplitSettings
-from clinray.decisions.costs import Costs, Limits
+from clinray.decisions.costs import Costs
+from clinray.decisions.limits import Limits
 from clinray.models.settings import KINDS, HierarchicalSettings, ModelSettings
 from clinray.records.columns import Wanted
 from clinray.records.notes import NoteColumns

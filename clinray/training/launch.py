@@ -66,7 +66,15 @@ def train_on_ray(
     )
     steps = steps_an_epoch(problem, settings) * settings.epochs
     with _following(folder / HISTORY, steps, on_curves), _interruptible():
-        result = trainer.fit()
+        try:
+            result = trainer.fit()
+        except train.TrainingFailedError as error:
+            if "out of memory" not in str(error).lower():
+                raise
+            raise UserError(
+                "A training worker ran out of memory. Free the GPU of other jobs, or lower "
+                "model.workers or model.chunk_tokens."
+            ) from None
     with result.checkpoint.as_directory() as last:
         history, best, _ = read_checkpoint(Path(last))
     if history.diverged:

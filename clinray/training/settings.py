@@ -1,14 +1,12 @@
-from typing import Literal
-
 from pydantic import Field
 
-from clinray.runtime.settings import Settings
+from clinray.encoder.settings import EncoderSettings
 
 # These change how a run is carried out and not what it learns, so it resumes across them.
 LOGISTICS = {"workers", "checkpoint_seconds"}
 
 
-class TrainingSettings(Settings):
+class TrainingSettings(EncoderSettings):
     epochs: int = Field(4, ge=1)
     # Examples in one step, over all workers together.
     batch_size: int = Field(8, ge=1)
@@ -20,7 +18,6 @@ class TrainingSettings(Settings):
     dropout: float = Field(0.1, ge=0, lt=1)
     # Epochs without a better validation loss before training stops.
     patience: int = Field(2, ge=1)
-    precision: Literal["mixed", "full"] = "mixed"
     seed: int = Field(0, ge=0, lt=2**31)
     # Unset: one for each GPU or, where there is none, for each node.
     workers: int | None = Field(None, ge=1)
