@@ -18,12 +18,13 @@ import typer
 from harness import race, sample_notes, show
 
 from clinray.encoder import devices
-from clinray.encoder.chunks import within_budget
 from clinray.encoder.pretrained import import_encoder
 from clinray.encoder.settings import EncoderSettings
 from clinray.models.embedding import Embedder
 from clinray.models.hierarchical import Classification
+from clinray.models.multimodal import Shape
 from clinray.pipelines.inference import LARGEST_BLOCK
+from clinray.records.lists import within_budget
 from clinray.runtime.spool import stow
 from clinray.training.learner import Learner
 from clinray.training.settings import TrainingSettings
@@ -92,12 +93,12 @@ def training(embedder: Embedder, name: str, texts: list[str], batch_size: int, r
     sizes = features["tokens"].to_numpy()
     batches = within_budget(np.ones(len(texts), int), batch_size)
     problem = Classification(
+        shape=Shape(inputs=("notes",), vocabularies={}, targets=1, classes=2, event_pooling="max"),
         encoder=embedder.folder,
         dropout=0.1,
         places=pa.table(stow(features, embedder.folder.parent)),
         sizes=sizes,
-        labels=np.arange(len(texts)) % 2,
-        n_classes=2,
+        labels=np.arange(len(texts))[:, None] % 2,
         held_out=np.zeros(len(texts), bool),
     )
     learner = Learner(problem, TrainingSettings(batch_size=batch_size), peers.DEVICE)

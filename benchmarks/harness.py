@@ -8,14 +8,14 @@ from pathlib import Path
 import pandas as pd
 import torch
 
-from clinray.cohorts.examples import prepare_text
+from clinray.cohorts.inputs import prepare_texts
 from clinray.records.columns import Wanted
 from clinray.records.tables import read_whole
 
 
 def sample_notes(file: Path, count: int) -> pd.DataFrame:
     """A seeded sample, with repeats only if the table has too few."""
-    texts = read_whole(file, Wanted(("text",)))["text"].to_pandas().map(prepare_text)
+    texts = prepare_texts(read_whole(file, Wanted(("text",)))["text"].combine_chunks()).to_pandas()
     texts = texts.sample(count, replace=count > len(texts), random_state=0)
     return pd.DataFrame({"note_id": [f"n{i:07}" for i in range(count)], "text": texts.to_numpy()})
 

@@ -7,20 +7,45 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from clinray.pipelines.cohort import cohort
     from clinray.pipelines.demo import demo
     from clinray.pipelines.embed import embed
+    from clinray.pipelines.evaluate import evaluate
+    from clinray.pipelines.explain import explain
+    from clinray.pipelines.ingest import ingest
     from clinray.pipelines.promote import promote, rollback
     from clinray.pipelines.score import score
+    from clinray.pipelines.synth import synth
+    from clinray.pipelines.tasks import list_tasks
     from clinray.pipelines.thresholds import thresholds
     from clinray.pipelines.train import train
     from clinray.runtime.errors import UserError
 
 __version__ = "0.1.0"
-__all__ = ["UserError", "demo", "embed", "promote", "rollback", "score", "thresholds", "train"]
+__all__ = [
+    "UserError",
+    "cohort",
+    "demo",
+    "embed",
+    "evaluate",
+    "explain",
+    "ingest",
+    "list_tasks",
+    "promote",
+    "rollback",
+    "score",
+    "synth",
+    "thresholds",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'clinray' has no attribute '{name}'")
-    elsewhere = {"UserError": "runtime.errors", "rollback": "pipelines.promote"}
+    elsewhere = {
+        "UserError": "runtime.errors",
+        "list_tasks": "pipelines.tasks",
+        "rollback": "pipelines.promote",
+    }
     return getattr(import_module(f"clinray.{elsewhere.get(name, f'pipelines.{name}')}"), name)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pytest
 import torch
 from hypothesis import settings
+from synthetic import synthetic_notes
 from typer.testing import CliRunner
 
 import clinray
@@ -14,7 +15,6 @@ from clinray.cli.app import app
 from clinray.encoder.pretrained import import_encoder
 from clinray.encoder.settings import EncoderSettings
 from clinray.pipelines.demo import ENCODER
-from clinray.records.synthetic import synthetic_notes
 from clinray.runtime.privacy import keep_private
 
 keep_private()
@@ -106,6 +106,16 @@ def hierarchical(task_file, labelled_file):
     trained = clinray.train(task_file("deep", f"{{encoder: {ENCODER}}}"), labelled_file)
     clinray.promote(trained.name, trained.version)
     return trained
+
+
+@pytest.fixture(scope="session")
+def hospitals(tmp_path_factory):
+    """One synthetic hospital, in both formats."""
+    folder = tmp_path_factory.mktemp("hospitals")
+    return {
+        v: clinray.synth(folder / v, format=v, patients=1200, seed=7).folder
+        for v in ("mimic3", "mimic4")
+    }
 
 
 @pytest.fixture

@@ -1,10 +1,11 @@
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from clinray import UserError
 from clinray.records.cells import class_names
 from clinray.records.scores import read_scores
-from clinray.records.times import parse_time, parse_times
+from clinray.records.times import TimeReader, parse_time
 
 
 @pytest.mark.parametrize(
@@ -22,7 +23,8 @@ def test_class_names(cells, names):
 
 
 def times(*cells):
-    return parse_times(pd.DataFrame({"time": cells, "file": "f", "row": range(2, 2 + len(cells))}))
+    rows = pa.chunked_array([range(2, 2 + len(cells))])
+    return TimeReader("f")(pa.chunked_array([cells]), rows).to_pylist()
 
 
 @pytest.mark.parametrize(
@@ -53,7 +55,7 @@ def test_one_clear_date_settles_the_order_for_its_file():
     [
         (["2024-01-01", "01/02/2024"], "row 3: the date could be day/month"),
         (["13/02/2024", "02/13/2024"], "day/month"),
-        (["10/23/64 21:09"], "row 2: the time is not a whole date"),
+        (["10/23/64 21:09"], "row 2: the date has lost its century"),
         (["March 2024"], "not a whole date"),
         (["2024-13-01"], "not a whole date"),
         (["45382"], "not a whole date"),

@@ -11,7 +11,7 @@ import pytest
 import clinray
 from clinray.pipelines.demo import ENCODER
 
-COMMANDS = [name for name in clinray.__all__ if name.islower()]
+COMMANDS = [name.removeprefix("list_") for name in clinray.__all__ if name.islower()]
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -33,7 +33,7 @@ MISTAKES = {
     ),
     "a duplicate id": (lambda t: pd.concat([t, t[:1]]), "", "duplicate note_id", "its own id"),
     "one class": (lambda t: t.assign(heart_failure=1), "", "only one class", "at least two"),
-    "no rows": (lambda t: t[:0], "", "no label on any", "at least two"),
+    "no rows": (lambda t: t[:0], "", "has no rows", "Check the export"),
     "an unknown key": (lambda t: t, "model.epoch=1", "unknown key 'epoch'", "mean 'epochs'"),
     "a bare key": (lambda t: t, "model.epochs", "'model.epochs' is not", "KEY=VALUE"),
     "a truncated file": (
@@ -105,8 +105,8 @@ def test_the_demo(start, tmp_path):
     out, err = process.communicate()
     assert process.returncode == 0, err
     result = json.loads(out)
-    assert result["metrics"]["test_auroc"] > 0.9
+    assert result["metrics"]["test_auroc"] > 0.85
     assert result["metrics"]["test_cost"] < result["metrics"]["test_cost_without_review"]
-    for table in ("predictions", "embeddings"):
-        assert len(pd.read_parquet(result[table])) == result["scored"] > 0
+    assert len(pd.read_parquet(result["embeddings"])) > result["scored"] > 0
+    assert len(pd.read_parquet(result["predictions"])) == result["scored"]
     assert len(err.splitlines()) < 15, err

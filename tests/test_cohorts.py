@@ -4,13 +4,16 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from synthetic import synthetic_notes
 
+import clinray
 from clinray import UserError
 from clinray.cohorts.cohort import check_trainable, fingerprint
-from clinray.cohorts.labels import Classes, LabelSettings, find_classes
+from clinray.cohorts.labels import LabelSettings, Targets, find_targets
+from clinray.cohorts.sampling import sample
+from clinray.cohorts.settings import Balance
 from clinray.cohorts.splits import SplitSettings, assign_splits, draw
-from clinray.pipelines.train import read_cohort
-from clinray.records.synthetic import synthetic_notes
+from clinray.pipelines.reading import read_cohort
 from clinray.tasks.files import load_task
 
 IDS = st.lists(st.text("abc012", min_size=1, max_size=4), min_size=1, max_size=40)
@@ -25,7 +28,7 @@ def splits_of(patients, given=None):
 def cohort_of(save, task_file, tmp_path_factory):
     def build(frame, **changes):
         task = load_task(task_file("t"), {k.replace("__", "."): v for k, v in changes.items()})
-        return read_cohort(task, save(frame), tmp_path_factory.mktemp("work"))
+        return read_cohort(task, save(frame), tmp_path_factory.mktemp("work")).without_copies()
 
     return build
 
@@ -81,7 +84,10 @@ def test_all_that_is_left_out_is_counted(cohort_of, labelled):
     frame = labelled.astype({"heart_failure": object})
     frame.loc[0, "text"], frame.loc[1, "text"] = "", " \n- "
     frame.loc[2, "heart_failure"] = "NA"
-    frame.loc[3, "text"] = frame.loc[40, "text"] + "\r\n"
+    frame.loc[3, ["text", "heart_failure"]] = (
+        frame.loc[40, "text"] + "\r\n",
+        frame.loc[40, "heart_failure"],
+    )
     cohort = cohort_of(frame)
     assert cohort.left_out == {"empty note": 2, "no label": 1, "copy of another example": 1}
     assert len(cohort.index) == len(frame) - 4
@@ -104,9 +110,9 @@ def test_labels_from_a_file(cohort_of, labelled, save):
     label = {"file": save(stages, "stages.csv"), "key": "patient_id", "column": "stage"}
     cohort = cohort_of(notes, label=label)
     by_patient = stages.set_index("Patient ID")["stage"]
-    assert cohort.index["label"].tolist() == by_patient[cohort.index["patient"]].tolist()
+    assert cohort.index["label:stage"].tolist() == by_patient[cohort.index["patient"]].tolist()
     unlabelled = (notes["patient_id"] == patients[0]).sum()
-    assert cohort.left_out == {"label rows that match no note": 1, "no label": unlabelled}
+    assert cohort.left_out == {"label rows that match nothing": 1, "no label": unlabelled}
 
     save(pd.concat([stages, stages[:1].assign(stage="late")]), "stages.csv")
     with pytest.raises(UserError, match=r"another label in \S+, row 2"):
@@ -122,16 +128,21 @@ def test_ids_and_text_are_never_taken_for_classes(cohort_of, labelled, column):
 @pytest.mark.parametrize(
     ("labels", "positive", "classes"),
     [
-        (["1", "0"], None, Classes(("0", "1"), True)),
-        (["1", "0"], "no", Classes(("1", "0"), True)),
-        (["Positive", "negative"], None, Classes(("negative", "Positive"), True)),
-        (["benign", "Cancer"], "cancer", Classes(("benign", "Cancer"), True)),
-        (["left", "right"], None, Classes(("left", "right"), False)),
-        (["2", "0", "1"], None, Classes(("0", "1", "2"), False)),
+        (["1", "0"], None, Targets(("c",), ("0", "1"), True)),
+        (["1", "0"], "no", Targets(("c",), ("1", "0"), True)),
+        (["Positive", "negative"], None, Targets(("c",), ("negative", "Positive"), True)),
+        (["benign", "Cancer"], "cancer", Targets(("c",), ("benign", "Cancer"), True)),
+        (["left", "right"], None, Targets(("c",), ("left", "right"), False)),
+        (["2", "0", "1"], None, Targets(("c",), ("0", "1", "2"), False)),
     ],
 )
 def test_which_class_is_positive(labels, positive, classes):
-    assert find_classes(pd.Series(labels), LabelSettings(column="c", positive=positive)) == classes
+    assert (
+        find_targets(
+            pd.DataFrame({"label:c": labels}), LabelSettings(column="c", positive=positive)
+        )
+        == classes
+    )
 
 
 def test_the_fingerprint_follows_content_and_not_order(cohort_of, labelled):
@@ -147,9 +158,82 @@ def test_the_fingerprint_follows_content_and_not_order(cohort_of, labelled):
 
 
 def test_with_too_few_notes_the_advice_is_enough(cohort_of):
-    notes, classes = synthetic_notes(400, seed=5), Classes(("0", "1"), True)
+    notes, classes = synthetic_notes(400, seed=5), Targets(("heart_failure",), ("0", "1"), True)
     with pytest.raises(UserError, match="at least 20 in the calibration split") as raised:
         check_trainable(cohort_of(notes[:50]), classes, SplitSettings())
-    advised = int(re.search(r"about (\d+) notes", str(raised.value))[1])
+    advised = int(re.search(r"about (\d+) examples", str(raised.value))[1])
     assert advised <= 300
     check_trainable(cohort_of(notes[:advised]), classes, SplitSettings())
+
+
+def test_a_patients_notes_make_one_example_oldest_first(save, task_file, tmp_path):
+    notes = pd.DataFrame(
+        {
+            "note_id": ["a", "b", "c", "d"],
+            "patient_id": ["p", "p", "q", "p"],
+            "time": ["2024-03-02", "2024-03-02 09:00", "2024-01-01 10:00", "2024-03-01 23:00"],
+            "heart_failure": [None, "yes", "no", "Yes"],
+            "text": ["Dated only.", "Morning.", "Other.", "Night before."],
+        }
+    )
+    clinray.cohort(task_file("t"), save(notes), tmp_path / "out", set={"unit": "patient"})
+    first = pd.read_parquet(tmp_path / "out/examples").iloc[0]
+    assert (first["example_id"], first["label"]) == ("p", "1")
+    assert first["notes"].tolist() == ["Night before.", "Morning.", "Dated only."]
+    assert first["prediction_time"] == pd.Timestamp("2024-03-02 23:59:59")
+    notes.loc[3, "heart_failure"] = "no"
+    with pytest.raises(UserError, match="row 5: this patient_id has another label in"):
+        clinray.cohort(task_file("t"), save(notes), tmp_path / "out", set={"unit": "patient"})
+
+
+def test_several_labels_in_a_cell_equal_several_columns(cohort_of, labelled):
+    pain, ill = labelled["text"].str.contains("Pain"), labelled["heart_failure"] == 1
+    cells = ill.map({True: "Heart | ", False: ""}) + pain.map({True: "pain", False: "other"})
+    joined = {"column": "all", "separator": "|", "only": ["heart", "pain"]}
+    from_cells = cohort_of(labelled.assign(all=cells), label=joined).index
+    from_columns = cohort_of(
+        labelled.assign(Heart=ill, pain=pain), label={"columns": ["Heart", "pain"]}
+    ).index
+    columns = ["example_id", "label:Heart", "label:pain"]
+    assert from_cells[columns].values.tolist() == from_columns[columns].values.tolist()
+    assert (from_cells["label:pain"] == "1").sum() == pain.sum()
+
+
+def test_records_of_a_table_give_the_same_cohort(task_file, labelled, save, tmp_path):
+    table = save(
+        labelled.rename(columns={"text": "Report"}).to_json(orient="records", lines=True), "n.jsonl"
+    )
+    clinray.ingest(table, tmp_path / "records", columns={"text": "report"})
+    task = load_task(task_file("t"), {"columns.text": "report"})
+    direct = read_cohort(task, table, tmp_path / "a")
+    assert fingerprint(
+        read_cohort(task, tmp_path / "records", tmp_path / "b").index
+    ) == fingerprint(direct.index)
+
+
+def test_balancing_samples_by_class_and_patient(cohort_of, labelled):
+    index, targets = cohort_of(labelled).index, Targets(("heart_failure",), ("0", "1"), True)
+    equal = sample(index, targets, Balance(equal_classes=True, one_per_patient=True), seed=0)
+    assert equal["label:heart_failure"].value_counts().nunique() == 1 and equal["patient"].is_unique
+    capped, again = (sample(index, targets, Balance(most_per_class={"no": 7}), s) for s in (0, 1))
+    counts = capped["label:heart_failure"].value_counts()
+    assert counts.to_dict() == {"0": 7, "1": labelled["heart_failure"].sum()}
+    assert set(capped["example_id"]) != set(again["example_id"])
+
+
+@pytest.mark.parametrize(
+    ("admissions", "message"),
+    [
+        (["1", "1"], "row 3: this admission_id has another patient_id"),
+        (["8", None], "row 3: no admission_id"),
+    ],
+)
+def test_two_patients_notes_never_join(cohort_of, admissions, message):
+    notes = pd.DataFrame({"note_id": ["7", "8"], "patient_id": ["a", "b"], "text": "Well."})
+    with pytest.raises(UserError, match=message):
+        cohort_of(notes.assign(admission_id=admissions, heart_failure=1), unit="admission")
+
+
+def test_text_is_never_taken_for_several_labels(cohort_of, labelled):
+    with pytest.raises(UserError, match="too few or too many"):
+        cohort_of(labelled[:30], label={"column": "text", "separator": "|"})

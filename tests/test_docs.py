@@ -1,18 +1,29 @@
 import re
 import subprocess
 import sys
+from inspect import isclass
 from pathlib import Path
+from typing import get_args
 
 import pytest
-from pydantic_core import PydanticUndefined
 
-from clinray.models.settings import KINDS
 from clinray.runtime.settings import Settings
 from clinray.tasks.files import load_task
 from clinray.tasks.task import Task
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SECTIONS = {
+    name: kinds
+    for name, field in Task.model_fields.items()
+    if (
+        kinds := [
+            k
+            for k in get_args(field.annotation) or [field.annotation]
+            if isclass(k) and issubclass(k, Settings)
+        ]
+    )
+}
 
 
 def blocks(language):
@@ -39,9 +50,9 @@ def test_the_python_examples_run(save, labelled, new_notes, tmp_path, monkeypatc
 
 def keys_of(settings, prefix=""):
     for name, field in settings.model_fields.items():
-        sections = KINDS.values() if name == "model" else [field.annotation]
-        for section in sections:
-            if isinstance(section, type) and issubclass(section, Settings):
+        is_section = not prefix and name in SECTIONS
+        for section in SECTIONS[name] if is_section else [None]:
+            if section:
                 yield from keys_of(section, f"{name}.")
             else:
                 yield prefix + name, field.default
@@ -51,10 +62,10 @@ def test_every_key_is_documented_with_its_default():
     page = (ROOT / "docs/tasks.md").read_text()
     for key, default in keys_of(Task):
         assert f"`{key}`" in page
-        if default not in (None, PydanticUndefined) and not key.startswith(
+        if isinstance(default, int | float | str) and not key.startswith(
             ("columns.", "model.kind")
         ):
-            assert f"`{key}` | {default} |".lower() in page.lower()
+            assert re.search(rf"`{key}` \| [^|]*\b{default}\b", page, re.IGNORECASE), key
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

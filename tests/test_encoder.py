@@ -13,13 +13,14 @@ from safetensors.torch import load_file, save_file
 from clinray import UserError
 from clinray.encoder import devices
 from clinray.encoder.bert import PackedBert, from_transformers
-from clinray.encoder.chunks import Chunker, within_budget
+from clinray.encoder.chunks import Chunker
 from clinray.encoder.dropout import mask_rows, mask_table
 from clinray.encoder.hub import find_encoder
 from clinray.encoder.network import Encoder
 from clinray.encoder.pretrained import import_encoder
 from clinray.encoder.settings import EncoderSettings
 from clinray.pipelines.demo import ENCODER
+from clinray.records.lists import within_budget
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 TEXTS = [

@@ -6,12 +6,12 @@ import sys
 import pandas as pd
 import pytest
 from mlflow import MlflowClient
+from synthetic import synthetic_notes
 
 import clinray
 from clinray import UserError
 from clinray.decisions.search import TRIALS
 from clinray.pipelines.demo import ENCODER
-from clinray.records.synthetic import synthetic_notes
 from clinray.registry.store import tracking_uri
 from clinray.registry.versions import find_model
 
@@ -98,8 +98,9 @@ print(sys.modules["clinray"].__file__, "ray" in sys.modules, "huggingface_hub" i
 def test_new_thresholds_make_a_version_with_the_same_weights(hierarchical, tmp_path, client):
     result = clinray.thresholds("deep@champion", false_negative=80, limits={"max_review": 0.5})
     old, new = (find_model(f"deep/{v}", tmp_path).bundle.manifest for v in (1, result.version))
-    assert new.checksums == old.checksums and new.trained == old.trained
-    assert (new.policy.prices.mistakes, new.policy.prices.review) == ([[0, 10], [80, 0]], 1)
+    assert new.checksums == old.checksums and new.study == old.study
+    prices = new.policies["heart_failure"].prices
+    assert (prices.mistakes, prices.review) == ([[0, 10], [80, 0]], 1)
     assert result.metrics["test_auroc"] == pytest.approx(hierarchical.metrics["test_auroc"])
     assert result.metrics["test_sensitivity"] >= hierarchical.metrics["test_sensitivity"]
     assert result.lower < hierarchical.lower

@@ -7,11 +7,11 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 import torch
+from synthetic import synthetic_notes
 
 import clinray
 from clinray import UserError
 from clinray.records.outputs import claim
-from clinray.records.synthetic import synthetic_notes
 from clinray.registry.store import tracking_uri
 
 ROUNDING = 5e-3 if torch.cuda.is_available() else 1e-5

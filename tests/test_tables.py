@@ -9,7 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clinray import UserError
-from clinray.cohorts.examples import read_examples
+from clinray.cohorts.recipe import Recipe
+from clinray.cohorts.settings import ExampleSettings
+from clinray.pipelines.reading import read_examples
 from clinray.records import tables
 from clinray.records.notes import NoteColumns
 from clinray.runtime.spool import fetch, places_of
@@ -28,9 +30,10 @@ JSON_LINES = NOTES.to_json(orient="records", lines=True)
 
 @pytest.fixture
 def read(tmp_path_factory):
-    def examples(source, wanted=NoteColumns().wanted()):  # noqa: B008
-        index = read_examples(source, wanted, tmp_path_factory.mktemp("work"))
-        texts = [notes[0] for notes in fetch(places_of(index))["notes"].to_pylist()]
+    def examples(source, columns=None):
+        work = tmp_path_factory.mktemp("work")
+        index = read_examples(Recipe(ExampleSettings()), source, work, NoteColumns(), columns)
+        texts = ["".join(notes) for notes in fetch(places_of(index))["notes"].to_pylist()]
         return sorted(zip(index["example_id"], index["patient_id"], texts, strict=True))
 
     return examples
@@ -51,6 +54,7 @@ FORMS = {
     "header-twice.csv": CSV.replace("08,", "note_id,patient_id,text\n08,"),
     "odd-name.tsv": NOTES.assign(**{"Age, years": 1}).to_csv(index=False, sep="\t"),
     "odd-name.csv": NOTES.assign(**{"Weight, kg": 1}).to_csv(index=False, sep=";"),
+    "unbreakable.csv": CSV.replace("no pain", "no\xa0pain"),
     "floats.csv": CSV.replace("x9,2,", "x9,2.0,"),
     "indexed.csv": NOTES.to_csv(),
     "padded.csv": CSV.replace("007,01", " 007 ,01 "),
@@ -71,7 +75,7 @@ def test_every_form_reads_alike(read, save, name, gzipped):
 
 def test_a_folder_of_mixed_files_on_ray(read, save, tmp_path, on_ray, monkeypatch):
     monkeypatch.setattr("clinray.records.notes.TASK_BYTES", 10)
-    monkeypatch.setattr("clinray.records.notes.BUCKET_BYTES", 500)
+    monkeypatch.setattr("clinray.records.buckets.BUCKET_BYTES", 500)
     save(NOTES[:1], "in/a.csv")
     save(NOTES[1:2].to_json(orient="records", lines=True), "in/deeper/b.jsonl")
     save(NOTES[2:].drop(columns="patient_id").to_parquet(), "in/patient_id=2/c.parquet")
@@ -96,7 +100,7 @@ def test_typed_ids_become_the_strings_they_look_like(read, save):
 
 
 def test_columns_can_be_mapped(read, save):
-    wanted = NoteColumns(note_id="ROW_ID", text="report").wanted()
+    wanted = {"note_id": "ROW_ID", "text": "report"}
     renamed = NOTES.rename(columns={"note_id": "row_id", "text": "REPORT"}).assign(text="other")
     assert read(save(renamed), wanted) == EXPECTED
 

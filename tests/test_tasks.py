@@ -19,6 +19,12 @@ def test_values_stay_as_typed(save):
     assert (task.model.epochs, task.costs.false_positive, task.limits.given) == (1, 10, {})
 
 
+def test_keywords_may_have_capitals_and_a_list_of_one_no_brackets(save):
+    text = SHORTEST.replace("hierarchical", "Hierarchical") + "unit: Admission\ninputs: Notes\n"
+    task = load_task(save(text, "t.yaml"))
+    assert (task.model.kind, task.unit, task.inputs) == ("hierarchical", "admission", ("notes",))
+
+
 def test_changes_are_laid_over_the_file(save):
     changes = {"model.learning_rate": "3e-5", "limits.max_review": 0.1, "name": "other"}
     task = load_task(save(SHORTEST, "t.yaml"), changes)

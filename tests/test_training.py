@@ -8,12 +8,14 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from synthetic import synthetic_notes
 
 from clinray import UserError
+from clinray.cohorts.inputs import LIST
 from clinray.encoder.chunks import Chunker
-from clinray.models.chunking import chunk_examples
 from clinray.models.hierarchical import Classification
-from clinray.records.synthetic import synthetic_notes
+from clinray.models.multimodal import Shape
+from clinray.models.tokens import Tokens
 from clinray.runtime.cluster import Cluster
 from clinray.runtime.spool import stow
 from clinray.training.launch import plan_workers, train_on_ray
@@ -30,15 +32,28 @@ SETTINGS = TrainingSettings(epochs=4, batch_size=4, precision="full", patience=4
 @pytest.fixture(scope="module")
 def problem(tiny_encoder, tmp_path_factory):
     notes = synthetic_notes(40, seed=3)[:30]
-    examples = pa.table({"notes": [[text] for text in notes["text"]]})
-    features = chunk_examples(Chunker.load(tiny_encoder), examples)
+    # Some lack notes or events, and so may a worker's whole share.
+    examples = {
+        "notes": [[text] * (i % 7 != 3) for i, text in enumerate(notes["text"])],
+        "events": [["a", "b", "new"][: i % 4] for i in range(30)],
+    }
+    vocabularies = {"events": ["a", "b"]}
+    features = Tokens(Chunker.load(tiny_encoder), vocabularies)(
+        pa.table(examples).cast(pa.schema(dict.fromkeys(examples, LIST)))
+    )
     return Classification(
+        shape=Shape(
+            inputs=tuple(examples),
+            vocabularies=vocabularies,
+            targets=1,
+            classes=2,
+            event_pooling="max",
+        ),
         encoder=tiny_encoder,
         dropout=0.1,
         places=pa.table(stow(features, tmp_path_factory.mktemp("chunks"))),
         sizes=features["tokens"].to_numpy(),
-        labels=notes["heart_failure"].to_numpy(copy=True),
-        n_classes=2,
+        labels=notes[["heart_failure"]].to_numpy(copy=True),
         held_out=np.arange(30) >= 25,
     )
 

@@ -7,6 +7,18 @@ from typer import Argument, Option
 
 import clinray
 from clinray.cli import summaries
+from clinray.cli.options import (
+    MODEL_HELP,
+    Changes,
+    Columns,
+    Data,
+    Encoder,
+    Json,
+    Model,
+    Name,
+    Out,
+    TaskName,
+)
 from clinray.cli.running import pairs, run, values
 
 app = typer.Typer(
@@ -17,17 +29,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,  # they can show local variables, which hold notes
 )
-
-MODEL_HELP = "NAME@ALIAS, NAME/VERSION, an MLflow URI or a bundle's folder."
-Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]
-Data = Annotated[str, Option(metavar="SRC", help="A table of notes, or a folder of them.")]
-Out = Annotated[str, Option(metavar="DIR", help="The folder for the results.")]
-Name = Annotated[str, Argument(help="The registered model.")]
-Encoder = Annotated[str | None, Option(metavar="NAME", help="A Hugging Face model, or its folder.")]
-Columns = Annotated[
-    list[str] | None,
-    Option(metavar="OURS=YOURS", help="Name a column, as in text=REPORT. Can be repeated."),
-]
 
 
 def _command(example: str) -> Any:
@@ -51,18 +52,63 @@ def _options(
 
 @_command("demo")
 def demo(encoder: Encoder = None, json: Json = False) -> None:
-    """Train, promote, score and embed, on synthetic notes."""
+    """Train, promote, score and embed, on a synthetic hospital."""
     run(lambda: clinray.demo(encoder=encoder), summaries.demo, json)
+
+
+@_command("synth hospital --format mimic4 --patients 2000 --seed 1")
+def synth(
+    out: Annotated[str, Argument(metavar="DIR", help="The folder to write.")],
+    format: Annotated[str | None, Option(metavar="mimic3|mimic4", help="The files' form.")] = None,
+    patients: Annotated[int | None, Option(help="How many.")] = None,
+    seed: Annotated[int | None, Option(help="The same seed gives the same files.")] = None,
+    notes_a_stay: Annotated[int | None, Option(help="On average.")] = None,
+    words_a_note: Annotated[int | None, Option(help="On average.")] = None,
+    json: Json = False,
+) -> None:
+    """Write a synthetic hospital, with notes."""
+    size: dict[str, Any] = {"notes_a_stay": notes_a_stay, "words_a_note": words_a_note}
+    run(
+        lambda: clinray.synth(out, format=format, patients=patients, seed=seed, **size),
+        summaries.synthesized,
+        json,
+    )
+
+
+@_command("ingest mimic-iv --out records")
+def ingest(
+    source: Annotated[str, Argument(help="A MIMIC folder, or a table of notes.")],
+    out: Out,
+    column: Columns = None,
+    json: Json = False,
+) -> None:
+    """Read a source once, into records that --data also takes."""
+    run(
+        lambda: clinray.ingest(source, out, columns=pairs(column, "--column")),
+        summaries.ingested,
+        json,
+    )
+
+
+@_command("tasks opioid-use-disorder > task.yaml")
+def tasks(
+    name: Annotated[str | None, Argument(help="The task to print.")] = None, json: Json = False
+) -> None:
+    """List the built-in tasks, or print one to copy."""
+    run(lambda: clinray.list_tasks(name), summaries.listed, json)
+
+
+@_command("cohort opioid-prescription --data mimic --out cohort")
+def cohort(task: TaskName, data: Data, out: Out, set: Changes = None, json: Json = False) -> None:
+    """Write a task's examples, and who was excluded and why."""
+    run(lambda: clinray.cohort(task, data, out, set=values(set, "--set")), summaries.built, json)
 
 
 @_command("train task.yaml --data notes.csv --set model.epochs=2")
 def train(
-    task: Annotated[str, Argument(help="A YAML task file.")],
+    task: TaskName,
     data: Data,
-    set: Annotated[
-        list[str] | None,
-        Option(metavar="KEY=VALUE", help="Change a key of the task file. Can be repeated."),
-    ] = None,
+    set: Changes = None,
     json: Json = False,
 ) -> None:
     """Fit, calibrate, report on and register a model.
@@ -106,12 +152,32 @@ def thresholds(
     )
 
 
+@_command("evaluate t-stage@champion --data next-year.csv")
+def evaluate(
+    model: Model,
+    data: Data,
+    labels: Annotated[
+        str | None, Option(metavar="FILE", help="In place of the task's file of labels.")
+    ] = None,
+    all_patients: Annotated[
+        bool, Option("--all-patients", help="Keep patients whose ids were seen in training.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Write a model's report on other labelled data."""
+    run(
+        lambda: clinray.evaluate(model, data, labels=labels, all_patients=all_patients),
+        summaries.reported,
+        json,
+    )
+
+
 @_command("promote t-stage 2 --data labelled.csv")
 def promote(
     name: Name,
     version: Annotated[str, Argument(help="The version to promote.")],
     data: Annotated[
-        str | None, Option(metavar="SRC", help="Labelled notes, to compare it with the champion.")
+        str | None, Option(metavar="SRC", help="Labelled data, to compare it with the champion.")
     ] = None,
     overrule: Annotated[
         str | None, Option(metavar="REASON", help="Promote it even if worse, and record why.")
@@ -134,11 +200,11 @@ def rollback(name: Name, json: Json = False) -> None:
 
 @_command("score t-stage@champion --data new-notes.csv --out scored")
 def score(
-    model: Annotated[str, Argument(help=MODEL_HELP)],
+    model: Model,
     data: Data,
     out: Out,
     since: Annotated[
-        str | None, Option(metavar="TIME", help="Leave out notes from before this time.")
+        str | None, Option(metavar="TIME", help="Leave out examples from before this time.")
     ] = None,
     rescore: Annotated[
         bool, Option("--rescore", help="Also redo what another version has scored.")
@@ -146,12 +212,28 @@ def score(
     column: Columns = None,
     json: Json = False,
 ) -> None:
-    """Decide the notes that are new or changed."""
+    """Decide the examples that are new or changed."""
     run(
         lambda: clinray.score(
             model, data, out, since=since, rescore=rescore, columns=pairs(column, "--column")
         ),
         summaries.scored,
+        json,
+    )
+
+
+@_command("explain opioid-use-disorder@champion --data mimic --id 20000104")
+def explain(
+    model: Model,
+    data: Data,
+    id: Annotated[str, Option(help="The id of the note, admission or patient.")],
+    column: Columns = None,
+    json: Json = False,
+) -> None:
+    """Show the notes, passages and events that moved one prediction."""
+    run(
+        lambda: clinray.explain(model, data, id, columns=pairs(column, "--column")),
+        summaries.explained,
         json,
     )
 

@@ -9,21 +9,66 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from clinray.pipelines.cohort import Built
     from clinray.pipelines.demo import Demo
     from clinray.pipelines.embed import Embedded
+    from clinray.pipelines.explain import Explained
+    from clinray.pipelines.ingest import Ingested
     from clinray.pipelines.promote import Champion
-    from clinray.pipelines.release import Registered
+    from clinray.pipelines.release import Registered, Reported
     from clinray.pipelines.score import Scored
+    from clinray.pipelines.synth import Synthesized
+    from clinray.pipelines.tasks import Listed
     from clinray.pipelines.thresholds import Searched
 
 
+def synthesized(result: Synthesized) -> str:
+    return f"{_table(result.rows)}\nSynthetic hospital: {result.folder}"
+
+
+def ingested(result: Ingested) -> str:
+    dropped = {f"dropped: {what}": count for what, count in result.dropped.items()}
+    return f"{_table(result.rows | dropped)}\nRecords ({result.source}): {result.records}"
+
+
+def listed(result: Listed) -> str:
+    if result.text:
+        return result.text.rstrip()
+    return "\n".join(f"{name}\n    {about}" for name, about in result.tasks.items())
+
+
+def built(result: Built) -> str:
+    left_out = {f"left out: {step}": count for step, count in result.excluded.items()}
+    labels = {f"  {t} = {k}": n for t, counts in result.labels.items() for k, n in counts.items()}
+    splits = {f"  {split}": count for split, count in result.splits.items()}
+    kept = {f"examples, from {result.patients:,} patients": result.examples}
+    return f"{_table(left_out | kept | labels | splits)}\nExamples: {result.folder / 'examples'}"
+
+
+def reported(result: Reported) -> str:
+    return f"{_test_results(result.metrics)}\nReport: {result.report}"
+
+
 def registered(result: Registered) -> str:
-    return (
-        f"Registered {result.name}, version {result.version}.\n"
-        f"{_rule(result.lower, result.upper)}\n{_test_results(result.metrics)}\n"
-        f"Report: {result.report}\n"
-        f"Next:   {_program('clinray')} promote {result.name} {result.version}"
+    several = len(result.thresholds) > 1
+    rules = [f"{name}: " * several + _rule(**rule) for name, rule in result.thresholds.items()]
+    lines = [f"Registered {result.name}, version {result.version}.", *rules, reported(result)]
+    return "\n".join(
+        [*lines, f"Next:   {_program('clinray')} promote {result.name} {result.version}"]
     )
+
+
+def explained(result: Explained) -> str:
+    lines = []
+    for one in result.explanations:
+        called = "needs review" if one.prediction is None else f"called {one.prediction}"
+        lines.append(
+            f"{one.target}: {called}. The probability of {one.about} is {one.probability:.1%}."
+        )
+        for reason in one.reasons:
+            quote = f": {reason.text!r}" if reason.text else ""
+            lines.append(f"  {reason.effect:+6.2f}  {reason.kind:<8} {reason.name}{quote}")
+    return "\n".join([*lines, "Each figure is how far the log-odds would fall without that part."])
 
 
 def searched(result: Registered | Searched) -> str:
@@ -46,7 +91,11 @@ def champion(result: Champion) -> str:
 
 
 def scored(result: Scored) -> str:
-    others = {"skipped as done": result.skipped, "excluded": result.excluded}
+    others = {
+        "skipped as done": result.skipped,
+        "pending": result.pending,
+        "excluded": result.excluded,
+    }
     return (
         f"Scored {result.scored:,} with {result.model}/{result.version}; "
         f"{result.needs_review:,} need review.{_counts(others | {'rejected': result.rejected})}\n"
@@ -60,11 +109,11 @@ def embedded(result: Embedded) -> str:
 
 
 def demo(result: Demo) -> str:
-    clinray, task = _program("clinray"), shlex.quote(str(result.task))
+    clinray, hospital = _program("clinray"), shlex.quote(str(result.hospital))
     return f"""
-The demo trained {result.name}/{result.version} on synthetic notes and made it the champion.
+The demo trained {result.name}/{result.version} on a synthetic hospital and made it the champion.
 {_test_results(result.metrics)}
-It scored {result.scored} new notes, and sent {result.needs_review} to review.
+It scored {result.scored} new admissions, and sent {result.needs_review} to review.
 
 Open:
   report       {result.report}
@@ -75,16 +124,18 @@ Open:
 Run next:
   # What if a missed case cost ten times as much?
   {clinray} thresholds {result.name}@champion --false-negative 50
-  # Your own notes: copy the task file, and change its name, label and encoder.
-  cp {task} task.yaml && {clinray} train task.yaml --data YOUR_NOTES.csv
+  # Why was this admission called as it was?
+  {clinray} explain {result.name}@champion --data {hospital} --id 20000004
+  # The built-in tasks, to run on MIMIC or to copy for a question of your own.
+  {clinray} tasks
   # Browse the runs.
   MLFLOW_DISABLE_TELEMETRY=true {_program("mlflow")} ui --backend-store-uri \
 {shlex.quote(result.tracking_uri)}"""
 
 
-def _rule(lower: float | None, upper: float) -> str:
+def _rule(lower: float | None, upper: float | None) -> str:
     if lower is None:
-        return f"Review unless the likeliest class has a probability above {upper:.4g}."
+        return f"Review unless the confidence in the answer is above {upper:.4g}."
     if lower == upper:
         return f"Positive above {upper:.6g}, and otherwise negative. Nothing is reviewed."
     return f"Negative below {lower:.6g}, positive above {upper:.6g}, review in between."
@@ -92,10 +143,14 @@ def _rule(lower: float | None, upper: float) -> str:
 
 def _test_results(metrics: dict[str, float]) -> str:
     costs = [metrics[f"test_{name}"] for name in ("cost", "review_share", "cost_without_review")]
-    return (
-        f"Test AUROC {metrics['test_auroc']:.3f} (n-gram baseline: "
-        f"{metrics['baseline_auroc']:.3f}). {_costs(*costs)}"
+    baseline = (
+        f" (baseline: {metrics['baseline_auroc']:.3f})" if "baseline_auroc" in metrics else ""
     )
+    return f"Test AUROC {metrics['test_auroc']:.3f}{baseline}. {_costs(*costs)}"
+
+
+def _table(counts: dict[str, int]) -> str:
+    return "\n".join(f"{count:>12,}  {what}" for what, count in counts.items())
 
 
 def _costs(cost: float, share: float, without: float) -> str:

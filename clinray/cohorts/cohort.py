@@ -1,97 +1,123 @@
-"""The labelled examples of a task, with a count of all that was left out."""
+"""The labelled examples of a task, and all that was left out."""
 
 import hashlib
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from clinray.cohorts.labels import Classes, LabelSettings, read_labels
+from clinray.cohorts.labels import LABEL, Targets, label_columns
 from clinray.cohorts.splits import SPLITS, SplitSettings, assign_splits
+from clinray.cohorts.steps import Step, count_steps, leave_out
 from clinray.decisions.candidates import FEWEST_CASES, FEWEST_OF_A_CLASS, can_calibrate
 from clinray.records.cells import refuse_any
 from clinray.runtime.errors import UserError
 
+UNMATCHED = "label rows that match nothing"
+
 
 @dataclass(frozen=True)
 class Cohort:
-    """`index` adds `patient`, `label` and `split` to the examples' facts and places."""
+    """`index` has the examples, with `patient`, `split` and their labels. `excluded` has the
+    ids of the rest, and in `left_out` the reason."""
 
     index: pd.DataFrame
-    left_out: dict[str, int]
+    excluded: pd.DataFrame
+    unmatched: int = 0
+
+    @classmethod
+    def of(
+        cls, index: pd.DataFrame, splits: SplitSettings, anonymous: bool, unmatched: int
+    ) -> Self:
+        """With `anonymous`, an example with no patient id is a patient of its own."""
+        leave_out(index, index[label_columns(index)].isna().any(axis=1), Step.NO_LABEL)
+        kept = index["left_out"].isna()
+        excluded, index = index.loc[~kept, ["example_id", "patient_id", "left_out"]], index[kept]
+        patients = (
+            index["patient_id"].fillna(index["example_id"]) if anonymous else index["patient_id"]
+        )
+        # In the order of the file, so that a message names its first faulty row.
+        index = index.assign(patient=patients)
+        in_file = index.sort_values(["file", "row"]) if "file" in index else index
+        refuse_any(
+            in_file,
+            in_file["patient"].isna(),
+            "no patient_id, so the split could leak. Fill it in.",
+        )
+        index = index.assign(split=assign_splits(in_file, splits))
+        return cls(index.reset_index(drop=True), excluded, unmatched)
+
+    def without(self, chosen: pd.Series, step: Step) -> Self:
+        gone = self.index[chosen].assign(left_out=step.value)[self.excluded.columns]
+        kept = self.index[~chosen].reset_index(drop=True)
+        return replace(self, index=kept, excluded=pd.concat([self.excluded, gone]))
+
+    def without_copies(self) -> Self:
+        """Two stays with the same few fields and no note are two stays, and no copies."""
+        cohort = self
+        for step, same in ((Step.COPY, label_columns(self.index)), (Step.RELABELLED_COPY, [])):
+            copies = cohort.index.duplicated(["input_hash", *same]) & (cohort.index["n_notes"] > 0)
+            cohort = cohort.without(copies, step)
+        return cohort
 
     def split(self, name: str) -> pd.DataFrame:
         return self.index[self.index["split"] == name]
 
-    def counts(self) -> dict[str, dict[str, int]]:
-        """Examples by split and class."""
-        table = pd.crosstab(self.index["label"], self.index["split"])
-        return table.reindex(columns=SPLITS, fill_value=0).to_dict()
+    @property
+    def left_out(self) -> dict[str, int]:
+        counts = count_steps(self.excluded["left_out"])
+        return counts | ({UNMATCHED: self.unmatched} if self.unmatched else {})
+
+    def counts(self) -> dict[str, dict[str, dict[str, int]]]:
+        """Examples by target, split and class."""
+        return {
+            column.removeprefix(LABEL): pd.crosstab(self.index[column], self.index["split"])
+            .reindex(columns=SPLITS, fill_value=0)
+            .to_dict()
+            for column in label_columns(self.index)
+        }
 
     def tell_left_out(self) -> str:
         reasons = ", ".join(f"{reason} ({count:,})" for reason, count in self.left_out.items())
         return f" Left out: {reasons}." if reasons else ""
 
 
-def build_cohort(
-    index: pd.DataFrame, label: LabelSettings, splits: SplitSettings, one_note_per_patient: bool
-) -> Cohort:
-    labels, unmatched = read_labels(label, index)
-    index = index.assign(label=labels, patient=index["patient_id"])
-    left_out = {"label rows that match no note": unmatched}
-    left_out |= index["rejected"].value_counts().to_dict()
-    index = index[index["rejected"].isna()]
-    left_out["no label"] = int(index["label"].isna().sum())
-    index = index[index["label"].notna()]
-    if one_note_per_patient:
-        index = index.assign(patient=index["patient"].fillna(index["example_id"]))
-    refuse_any(
-        index, index["patient"].isna(), "no patient_id, so the split could leak. Fill it in."
-    )
-    index = index.assign(split=assign_splits(index, splits)).sort_values("example_id")
-    copies = index["input_hash"].duplicated()
-    left_out["copy of another example"] = int(copies.sum())
-    kept = index[~copies].reset_index(drop=True)
-    return Cohort(kept, {reason: count for reason, count in left_out.items() if count})
-
-
-def class_numbers(index: pd.DataFrame, classes: Classes) -> np.ndarray:
-    """Each label's place among the classes, or -1."""
-    return pd.Index([name.lower() for name in classes.names]).get_indexer(
-        index["label"].str.lower()
-    )
-
-
 def fingerprint(index: pd.DataFrame) -> str:
-    """Changes with any text, label or split, or with which examples share a patient."""
+    """Changes with any input, label or split, or with which examples share a patient."""
     patients = pd.factorize(index["patient"])[0]
-    facts = index[["input_hash", "label", "split"]].assign(patient=patients).to_csv(index=False)
-    return hashlib.sha256(facts.encode()).hexdigest()[:16]
+    facts = index[["input_hash", *label_columns(index), "split"]].assign(patient=patients)
+    return hashlib.sha256(facts.to_csv(index=False).encode()).hexdigest()[:16]
 
 
-def check_trainable(cohort: Cohort, classes: Classes, splits: SplitSettings) -> None:
+def check_trainable(cohort: Cohort, targets: Targets, splits: SplitSettings) -> None:
     """Refuse before training what would only fail after it."""
-    calibration = class_numbers(cohort.split("calibration"), classes)
-    if not can_calibrate(calibration):
-        counts = np.sort(np.bincount(calibration, minlength=len(classes.names)))[::-1]
-        second = cohort.index["label"].value_counts(normalize=True).iloc[1]
-        # With a margin, as the hash does not split exactly.
-        needed = 1.5 * max(FEWEST_CASES, FEWEST_OF_A_CLASS / second) / splits.calibration
-        needed = math.ceil(max(needed, 1.5 * len(cohort.index)) / 10) * 10
-        raise UserError(
-            f"Too few examples to calibrate. It takes at least {FEWEST_CASES} in the calibration "
-            f"split, with {FEWEST_OF_A_CLASS} in each of two classes; there are {counts.sum()}, "
-            f"with {counts[0]} and {counts[1]}.{cohort.tell_left_out()} Label about {needed:,} "
-            f"notes in all (there are {len(cohort.index):,}), or raise splits.calibration."
-        )
-    if cohort.split("test")["label"].nunique() < 2:
-        raise UserError(
-            "The test split has fewer than two classes, so nothing could be measured on it. "
-            "Label more notes, or raise splits.test."
-        )
-    if absent := set(classes.names) - set(cohort.split("train")["label"]):
-        raise UserError(
-            f"Class '{min(absent)}' has no example in the training split. Check its spelling, "
-            "label more of it, or merge it with another class."
-        )
+    labels, split = targets.numbers(cohort.index), cohort.index["split"].to_numpy()
+    for name, column in zip(targets.names, labels.T, strict=True):
+        if not can_calibrate(column[split == "calibration"]):
+            raise _too_few(cohort, name, column, splits)
+        if len(set(column[split == "test"])) < 2:
+            raise UserError(
+                f"The test split has fewer than two classes of '{name}', so nothing could be "
+                "measured on it. Label more examples, or raise splits.test."
+            )
+        if absent := set(range(len(targets.classes))) - set(column[split == "train"]):
+            raise UserError(
+                f"Class '{targets.classes[min(absent)]}' of '{name}' has no training example. "
+                "Check its spelling, label more of it, or merge it with another class."
+            )
+
+
+def _too_few(cohort: Cohort, name: str, labels: np.ndarray, splits: SplitSettings) -> UserError:
+    counts = np.sort(np.bincount(labels[cohort.index["split"] == "calibration"], minlength=2))[::-1]
+    second_share = np.sort(np.bincount(labels))[-2] / len(labels)
+    # With a margin, as the hash does not split exactly.
+    needed = max(FEWEST_CASES, FEWEST_OF_A_CLASS / second_share) / splits.calibration
+    needed = math.ceil(1.5 * max(needed, len(labels)) / 10) * 10
+    return UserError(
+        f"Too few examples to calibrate '{name}'. It takes at least {FEWEST_CASES} in the "
+        f"calibration split, with {FEWEST_OF_A_CLASS} in each of two classes; there are "
+        f"{counts.sum()}, with {counts[0]} and {counts[1]}.{cohort.tell_left_out()} Label about "
+        f"{needed:,} examples in all (there are {len(labels):,}), or raise splits.calibration."
+    )

@@ -1,80 +1,84 @@
-"""What a model may see of one note. Training and scoring share this code; it gets no label."""
+"""Building a source's examples, one bucket at a time."""
 
-import hashlib
-import re
-import unicodedata
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
+import pyarrow.compute as pc
 
-from clinray.records.cells import BLANKS
-from clinray.records.columns import Wanted
-from clinray.records.notes import NOTES, ingest_notes
-from clinray.records.tables import LONGEST_CELL
+from clinray.cohorts.anchors import Scope, find_anchors
+from clinray.cohorts.inputs import finish, gather
+from clinray.cohorts.recipe import Recipe
+from clinray.cohorts.settings import KINDS_OF_INPUT, SUBGROUPS
+from clinray.records.buckets import read_bucket
+from clinray.records.cells import refuse_any, refuse_repeats
+from clinray.records.opening import Source
+from clinray.runtime.errors import UserError
+from clinray.runtime.progress import progress
 from clinray.runtime.spool import stow
-from clinray.runtime.stages import fan_out
-from clinray.runtime.storage import PathLike, local_path
+from clinray.runtime.stages import fan_out, worth_ray
 
-EXAMPLES = pa.schema(
-    [
-        ("example_id", pa.string()),
-        ("notes", pa.large_list(pa.large_string())),
-        ("characters", pa.int64()),
-        ("input_hash", pa.string()),
-        ("rejected", pa.string()),  # why it cannot be scored
-    ]
-)
-FACTS = [name for name in EXAMPLES.names if name != "notes"]
-LETTER_OR_DIGIT = re.compile(r"[^\W_]")
+# Given the anchors and their bucket, it adds label columns and returns their names.
+Labeller = Callable[[pd.DataFrame, dict[str, pa.Table]], list[str]]
+
+TEXTS = ["example_id", "patient_id", "admission_id", "left_out", "input_hash", *SUBGROUPS]
+COUNTS = ["characters", *(f"n_{kind}" for kind in KINDS_OF_INPUT)]
 
 
-def prepare_text(text: str | None) -> str:
-    """Undo what differs between two saves of one note."""
-    text = (text or "").replace("\r\n", "\n").replace("\r", "\n").replace("\0", " ")
-    return unicodedata.normalize("NFC", text).strip()
+def index_examples(
+    source: Source, tables: set[str], recipe: Recipe, folder: Path, labeller: Labeller | None = None
+) -> pd.DataFrame:
+    """Build the examples under `folder`. Returns their index, in order of id: a row for every
+    anchor, with its facts and its place, and in `left_out` the reason if it has no example."""
+    records = source.records
+    if source.catalogue is not None and recipe.key != "note_id":
+        _check_groups(source.catalogue, recipe.key)
+    scope = Scope(records.source != "notes", records.rows("notes") > 0, records.horizon)
+    blocks = records.blocks(source.folder, tables)
+    stage = partial(_build_bucket, recipe, scope, labeller, folder)
+    built = []
+    with progress("Building examples", len(blocks)) as show:
+        for facts in fan_out(
+            stage, blocks, on_ray=worth_ray(records.seconds) and bool(records.parts)
+        ):
+            built.append(facts)
+            show(len(built))
+    index = pa.concat_tables(built or [stage(blocks[0])]).to_pandas()
+    if index["example_id"].duplicated().any():
+        raise UserError(
+            f"One {recipe.key} stands for two {recipe.settings.unit}s, or for two patients. "
+            "Remove the repeated rows from the export."
+        )
+    return index.sort_values("example_id", ignore_index=True)
 
 
-def build_examples(notes: pa.Table) -> pa.Table:
-    texts = list(map(prepare_text, notes["text"].to_pylist()))
-    columns = [
-        notes["note_id"].cast(pa.string()),
-        [[text] for text in texts],
-        list(map(len, texts)),
-        [_input_hash([text]) for text in texts],
-        list(map(_fault, texts)),
-    ]
-    return pa.table(dict(zip(EXAMPLES.names, columns, strict=True)), EXAMPLES)
+def _check_groups(catalogue: pd.DataFrame, key: str) -> None:
+    """No example may join the notes of two people."""
+    grouped = catalogue.dropna(subset=key).fillna({"patient_id": ""})
+    message = f"this {key} has another patient_id in {{}}. Give each admission its own id."
+    refuse_repeats(grouped.drop_duplicates([key, "patient_id"]), key, message.format)
+    clash = catalogue[key].isna() & catalogue["note_id"].isin(grouped[key].unique())
+    refuse_any(catalogue, clash, f"no {key}, and its note_id is some other {key}. Fill it in.")
 
 
-def read_examples(source: PathLike, wanted: Wanted, work: Path) -> pd.DataFrame:
-    """Build the examples of `source` under `work`. Returns their index: the catalogue's columns,
-    each example's facts, and its place."""
-    records = ingest_notes(local_path(source), wanted, work / "records")
-    # With no notes there is still one block, so that the index has its columns.
-    blocks = [pa.table({"file": files}) for files in records.buckets or [[]]]
-    on_ray = records.on_ray and bool(records.buckets)
-    built = fan_out(partial(_build_bucket, work / "examples"), blocks, on_ray=on_ray)
-    catalogue = records.catalogue.rename(columns={"note_id": "example_id"})
-    return catalogue.merge(pa.concat_tables(built).to_pandas(), on="example_id")
-
-
-def _build_bucket(folder: Path, block: pa.Table) -> pa.Table:
-    parts = [pq.ParquetFile(file).read() for file in block["file"].to_pylist()]
-    examples = build_examples(pa.concat_tables([NOTES.empty_table(), *parts]))
-    places = stow(examples.select(["example_id", "notes"]), folder)
-    return pa.table({**{name: examples[name] for name in FACTS}, **places})
-
-
-def _input_hash(notes: list[str]) -> str:
-    # Stored predictions are matched by this hash: a change here would score everything again.
-    return hashlib.sha256("\0".join(notes).encode()).hexdigest()[:32]
-
-
-def _fault(text: str) -> str | None:
-    if len(text) > LONGEST_CELL:
-        return f"note over {LONGEST_CELL:,} characters"
-    blank = len(text) < 5 and text.lower() in BLANKS
-    return "empty note" if blank or not LETTER_OR_DIGIT.search(text) else None
+def _build_bucket(
+    recipe: Recipe, scope: Scope, labeller: Labeller | None, folder: Path, block: pa.Table
+) -> pa.Table:
+    tables = read_bucket(block)
+    if not scope.has_stays:  # a note that names no admission or patient stands alone
+        notes = tables["notes"]
+        keys = pc.coalesce(notes[recipe.key], notes["note_id"])
+        tables["notes"] = notes.set_column(notes.column_names.index(recipe.key), recipe.key, keys)
+    anchors = find_anchors(recipe, tables, scope)
+    examples = finish(recipe, gather(recipe, anchors, tables), anchors)
+    labels = labeller(anchors, tables) if labeller else []
+    return pa.table(
+        {
+            **{name: pa.array(anchors[name], pa.large_string()) for name in TEXTS + labels},
+            **{name: pa.array(anchors[name], pa.int64()) for name in COUNTS},
+            "prediction_time": pa.array(anchors["prediction_time"], pa.timestamp("us")),
+            **stow(examples, folder),
+        }
+    )

@@ -1,103 +1,131 @@
-"""Where labels come from, and the classes that they make."""
+"""Where labels come from, and the targets that they make."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
+import numpy as np
 import pandas as pd
+from pydantic import model_validator
 
-from clinray.records.cells import (
-    class_names,
-    find_class,
-    patient_ids,
-    refuse_any,
-    refuse_repeats,
-    trimmed,
-)
-from clinray.records.columns import Wanted
-from clinray.records.tables import read_whole
+from clinray.cohorts.words import Codes, Words
+from clinray.records.cells import find_class
 from clinray.runtime.errors import UserError
 from clinray.runtime.settings import Settings
 
-MOST_CLASSES = 200
-LONGEST_CLASS_NAME = 100
+LABEL = "label:"  # what starts the name of each target's column in an index
+YES_OR_NO = ("0", "1")
+SOURCES = ("column", "columns", "codes", "drugs", "classes", "targets")
+GOES_WITH = {
+    "file": ("column", "columns"),
+    "separator": ("column",),
+    "otherwise": ("classes",),
+    "positive": ("column", "classes"),
+}
 
 
 class LabelSettings(Settings):
-    column: str
+    """One of the first six says where the label is."""
+
+    column: str | None = None
+    columns: tuple[str, ...] = ()
+    codes: Codes | None = None
+    drugs: Words = ()
+    classes: dict[str, Codes] = {}
+    targets: dict[str, Codes] = {}
+
     file: Path | None = None
-    key: Literal["note_id", "patient_id"] = "note_id"
+    key: Literal["note_id", "admission_id", "hadm_id", "patient_id", "subject_id"] | None = None
+    separator: str | None = None  # between several labels in one cell
+    only: tuple[str, ...] = ()  # of those
+    otherwise: str | None = None  # the class of a stay in none of the classes
+    overlap: Literal["first", "exclude"] = "first"
     # Of two classes that are not plainly yes and no, the one that the costs call positive.
     positive: str | None = None
 
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        given = [name for name in SOURCES if getattr(self, name)]
+        if len(given) != 1:
+            raise ValueError(f"give exactly one of: {', '.join(SOURCES)}.")
+        for name, sources in GOES_WITH.items():
+            if getattr(self, name) and given[0] not in sources:
+                raise ValueError(f"`{name}` goes with {' or '.join(sources)}. Remove it.")
+        if self.only and not self.separator:
+            raise ValueError("`only` goes with separator. Remove it.")
+        if not self.icd_versions:
+            raise ValueError("the lists of codes share no ICD version. Give each the same ones.")
+        return self
+
+    @property
+    def icd_versions(self) -> list[int]:
+        """Those in which every list of codes is given."""
+        lists = [*filter(None, [self.codes]), *self.classes.values(), *self.targets.values()]
+        return [v for v in (9, 10) if all(getattr(codes, f"icd{v}") for codes in lists)]
+
+    @property
+    def table_columns(self) -> tuple[str, ...]:
+        return (self.column,) if self.column else self.columns
+
+    @property
+    def several(self) -> bool:
+        return bool(self.columns or self.targets or self.separator)
+
 
 @dataclass(frozen=True)
-class Classes:
-    """If `two_sided`, the first is negative and the second positive."""
+class Targets:
+    """All share their classes. If `two_sided`, the first is negative and the second positive."""
 
     names: tuple[str, ...]
+    classes: tuple[str, ...]
     two_sided: bool
 
+    @property
+    def shown_classes(self) -> tuple[str, ...]:
+        return ("no (0)", "yes (1)") if self.classes == YES_OR_NO else self.classes
 
-def read_labels(settings: LabelSettings, index: pd.DataFrame) -> tuple[pd.Series, int]:
-    """Each example's class name or null, and how many rows of a label file matched nothing."""
-    if settings.file is None:
-        return _checked_names(index, settings), 0
-    wanted = Wanted(
-        (settings.key, "label"),
-        renamed={"label": settings.column},
-        cure="Check label.key and label.column in the task file.",
-    )
-    rows = read_whole(settings.file, wanted).to_pandas().assign(file=str(settings.file))
-    clean = patient_ids if settings.key == "patient_id" else trimmed
-    rows = rows.assign(key=clean(rows[settings.key]), label=_checked_names(rows, settings))
-    rows = rows.dropna(subset=["key", "label"]).drop_duplicates(["key", "label"])
-    refuse_repeats(
-        rows,
-        "key",
-        lambda earlier: f"this {settings.key} has another label in {earlier}. Keep one.",
-    )
-    keys = index["example_id" if settings.key == "note_id" else "patient_id"]
-    matched = rows["key"].isin(keys)
-    if not matched.any():
-        raise UserError(
-            f"No {settings.key} in {settings.file} is in the notes. Check that both write their "
-            "ids alike, leading zeros included."
-        )
-    return keys.map(rows.set_index("key")["label"]).astype("string"), int((~matched).sum())
+    def numbers(self, index: pd.DataFrame) -> np.ndarray:
+        """(examples, targets): each label's place among the classes."""
+        known = pd.Index([name.lower() for name in self.classes])
+        columns = {name.lower(): name for name in label_columns(index)}
+        # One of several labels in a cell has no column if no row has it.
+        absent = pd.Series(YES_OR_NO[0], index.index)
+        labels = [index.get(columns.get(f"{LABEL}{name}".lower()), absent) for name in self.names]
+        numbers = np.column_stack([known.get_indexer(column.str.lower()) for column in labels])
+        if (numbers < 0).any():
+            raise UserError(
+                f"{(numbers < 0).any(axis=1).sum():,} examples have a label that is none of the "
+                f"model's classes, which are: {', '.join(self.classes)}. Fix or remove them."
+            )
+        return numbers
 
 
-def find_classes(labels: pd.Series, settings: LabelSettings) -> Classes:
-    names = sorted(labels.unique())
-    if len(names) < 2:
-        found = f"only one class, '{names[0]}'" if names else "no label on any usable note"
-        raise UserError(
-            f"Column '{settings.column}' has {found}. Training needs examples of at least two "
-            "classes: add some, or check label.column."
-        )
-    by_case = {name.lower(): name for name in names}
-    if settings.positive is None:
-        if by_case.keys() == {"negative", "positive"}:
-            return Classes((by_case["negative"], by_case["positive"]), two_sided=True)
-        return Classes(tuple(names), two_sided=names == ["0", "1"])
+def label_columns(index: pd.DataFrame) -> list[str]:
+    return [name for name in index if name.startswith(LABEL)]
+
+
+def find_targets(index: pd.DataFrame, settings: LabelSettings, left_out: str = "") -> Targets:
+    targets = tuple(name.removeprefix(LABEL) for name in label_columns(index))
+    for target in targets:
+        names = sorted(index[LABEL + target].unique())
+        if len(names) < 2:
+            found = f"only one class, '{names[0]}'" if names else "no label on any usable example"
+            raise UserError(
+                f"'{target}' has {found}.{left_out} Training needs examples of at least two "
+                "classes: add some, or check `label`."
+            )
+        if settings.several and tuple(names) != YES_OR_NO:
+            raise UserError(f"With several labels, each is yes or no, and '{target}' is not.")
+    if not targets:
+        raise UserError("There is no label on any usable example. Check `label`.")
+    positive = settings.positive
+    if positive is None and {name.lower() for name in names} == {"negative", "positive"}:
+        positive = "positive"
+    if positive is None:
+        return Targets(targets, tuple(names), two_sided=tuple(names) == YES_OR_NO)
     if len(names) > 2:
         raise UserError(
             f"label.positive is for two classes, and there are {len(names)}. Remove it."
         )
-    positive = find_class(settings.positive, names, "label.positive")
-    return Classes((names[1 - positive], names[positive]), two_sided=True)
-
-
-def _checked_names(rows: pd.DataFrame, settings: LabelSettings) -> pd.Series:
-    """Class names are shown and logged, so a column of ids or of text must not pass for them."""
-    names = class_names(rows["label"])
-    count = names.nunique()
-    if count > MOST_CLASSES or count > max(2, names.count() // 3):
-        raise UserError(
-            f"Column '{settings.column}' has {count:,} different values in {names.count():,} rows, "
-            f"too many to be classes (the most is {MOST_CLASSES}, with several examples each). "
-            "Check label.column, or merge rare classes."
-        )
-    too_long = names.str.len() > LONGEST_CLASS_NAME
-    refuse_any(rows, too_long, "the label is too long to be a class name. Check label.column.")
-    return names
+    place = find_class(positive, names, "label.positive")
+    return Targets(targets, (names[1 - place], names[place]), two_sided=True)

@@ -45,10 +45,9 @@ def assign_splits(index: pd.DataFrame, settings: SplitSettings) -> pd.Series:
     luck = draw(index["patient"], "split")
     edges = [settings.test, settings.test + settings.calibration]
     hashed = pd.Series(np.array(SPLITS[::-1])[np.digitize(luck, edges)], index.index)
-    cells = trimmed(index["split"]).str.lower()
-    if cells.isna().all():
+    if "split" not in index or index["split"].isna().all():
         return hashed
-    given = cells.map(SPELLINGS)
+    given = trimmed(index["split"]).str.lower().map(SPELLINGS)
     refuse_any(
         index, given.isna(), "the split must be train, calibration (or validation) or test. Fix it."
     )

@@ -4,6 +4,7 @@ from typing import Literal
 
 import numpy as np
 
+from clinray.runtime.errors import UserError
 from clinray.runtime.settings import Settings
 
 Method = Literal["none", "temperature", "sigmoid", "beta", "isotonic"]
@@ -45,6 +46,8 @@ def fit_calibrator(method: Method, probabilities: np.ndarray, labels: np.ndarray
     logs = _logs(probabilities)
     targets = _softened(labels, logs.shape[1])
     if method == "isotonic":
+        if logs.shape[1] > 2:
+            raise UserError("Isotonic calibration is for two classes. Change decide.calibration.")
         return _fit_isotonic(logs[:, 1] - logs[:, 0], targets[:, 1])
     return _fit_logistic(method, logs, targets)
 

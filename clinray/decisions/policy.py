@@ -1,10 +1,12 @@
 """The rule that turns a model's probabilities into a class or a review."""
 
 import numpy as np
+from pydantic import Field
 
-from clinray.decisions.calibration import Calibrator
+from clinray.decisions.calibration import Calibrator, Method
 from clinray.decisions.costs import REVIEW, Prices
 from clinray.decisions.limits import Limits
+from clinray.runtime.errors import UserError
 from clinray.runtime.settings import Settings
 
 
@@ -24,6 +26,26 @@ class Thresholds(Settings):
         positive = probabilities[:, 1]
         negative = (positive < self.lower) | (self.lower == self.upper)
         return np.where(positive > self.upper, 1, np.where(negative, 0, REVIEW))
+
+
+class Fixed(Settings):
+    """What a task sets itself, in place of the search."""
+
+    calibration: Method | None = None
+    lower: float | None = Field(None, ge=0, le=1)
+    upper: float | None = Field(None, ge=0, le=1)
+
+    def thresholds(self, two_sided: bool) -> Thresholds | None:
+        if self.lower is None and self.upper is None:
+            return None
+        if (
+            self.upper is None
+            or two_sided == (self.lower is None)
+            or (self.lower or 0) > self.upper
+        ):
+            form = "lower and upper, in that order" if two_sided else "upper alone"
+            raise UserError(f"decide: this task's thresholds are {form}.")
+        return Thresholds(lower=self.lower, upper=self.upper)
 
 
 def never_abstaining(prices: Prices) -> Thresholds:

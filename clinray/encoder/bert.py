@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from clinray.encoder.chunks import positions_within
 from clinray.encoder.devices import to_device
 from clinray.encoder.dropout import MOST_SITES, mask_rows, mask_table
 from clinray.encoder.layers import Layer
 from clinray.encoder.packing import Pack
 from clinray.encoder.settings import Pooling
+from clinray.records.lists import positions_within
 
 # These count positions from just past the padding token's id.
 ROBERTAS = ("roberta", "xlm-roberta", "camembert")

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from clinray.encoder.chunks import offsets_of, positions_within
+from clinray.records.lists import offsets_of, positions_within
 
 TABLE_ROWS = 8191
 MOST_SITES = 128

@@ -13,9 +13,10 @@ from torch.utils.checkpoint import checkpoint
 
 from clinray.encoder import devices
 from clinray.encoder.bert import BertShape, PackedBert
-from clinray.encoder.chunks import CONFIG, members_of, offsets_of, unnest, within_budget
+from clinray.encoder.chunks import CONFIG
 from clinray.encoder.layers import Layer
 from clinray.encoder.plain import PlainEncoder
+from clinray.records.lists import members_of, offsets_of, unnest, within_budget
 
 WEIGHTS = "weights.safetensors"
 # What a layer keeps for the backward pass, for each token and unit of width, in full precision.
@@ -70,7 +71,7 @@ class Encoder(nn.Module):
             budget = min(budget, self.training_tokens)
             # Too long to hold: keep only the vectors, and run each pack again on the way back.
             recompute = len(ids) > self.training_tokens
-        vectors = []
+        vectors = [torch.empty(0, self.width, device=self.device)]
         for group in self._packs(lengths[order], budget):
             pack = ids[members_of(order[group], lengths, offsets)], lengths[order[group]]
             if recompute:

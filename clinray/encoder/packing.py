@@ -9,8 +9,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.varlen import varlen_attn
 from torch.nn.functional import scaled_dot_product_attention
 
-from clinray.encoder.chunks import offsets_of
 from clinray.encoder.devices import has_flash_attention, to_device
+from clinray.records.lists import offsets_of
 
 CUDNN_FIRST = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]
 CUDNN_FROM_TOKENS = 32_768

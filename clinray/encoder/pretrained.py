@@ -22,7 +22,6 @@ from clinray.encoder.settings import EncoderSettings
 from clinray.runtime.errors import UserError
 from clinray.runtime.privacy import keep_private
 
-USUAL_CHUNK_TOKENS = 512
 PROBE = "Sjögren's, HbA1c 7.5%"
 
 
@@ -39,7 +38,7 @@ def import_encoder(settings: EncoderSettings, folder: Path) -> str:
     if (settings.chunk_tokens or 0) > limit:
         raise UserError(f"'{name}' reads at most {limit} tokens at once. Lower chunk_tokens.")
     described = {
-        "chunk_tokens": settings.chunk_tokens or min(limit, USUAL_CHUNK_TOKENS),
+        "chunk_tokens": settings.chunk_tokens or min(limit, settings.usual_chunk_tokens),
         "prefix": prefix,
         "suffix": suffix,
         # With no mark in front, the first token is just a word, and stands for nothing more.

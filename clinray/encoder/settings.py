@@ -1,4 +1,4 @@
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field
 
@@ -9,8 +9,10 @@ Precision = Literal["mixed", "full"]
 
 
 class EncoderSettings(Settings):
-    encoder: str = "emilyalsentzer/Bio_ClinicalBERT"
-    # Unset, it is 512, or the encoder's own limit if that is less.
+    usual_chunk_tokens: ClassVar[int] = 512
+
+    # Unset, it is the usual length, or the encoder's own limit if that is less.
     chunk_tokens: int | None = Field(None, ge=8)
+    encoder: str = "emilyalsentzer/Bio_ClinicalBERT"
     pooling: Pooling = "cls"
     precision: Precision = "mixed"

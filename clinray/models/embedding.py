@@ -7,15 +7,16 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from clinray.encoder.chunks import Chunker, offsets_of, unnest
+from clinray.encoder.chunks import Chunker
 from clinray.encoder.network import Encoder
-from clinray.models.chunking import chunk_examples, pace_of
+from clinray.models.tokens import Tokens, pace_of
+from clinray.records.lists import offsets_of, unnest
 
 
 class Embedder:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.chunker = Chunker.load(folder)
+        self.tokens = Tokens(Chunker.load(folder), {})
         self.pace = pace_of(folder)
 
     @cached_property
@@ -23,11 +24,11 @@ class Embedder:
         return Encoder.for_inference(self.folder)
 
     def prepare(self, examples: pa.Table) -> pa.Table:
-        return chunk_examples(self.chunker, examples)
+        return self.tokens(examples)
 
     def predict(self, features: pa.Table) -> np.ndarray:
         """The mean of each note's chunk vectors."""
-        chunks, chunks_each = unnest(unnest(features["chunks"])[0])
+        chunks, chunks_each = unnest(unnest(features["notes"])[0])
         encoder = self.encoder
         with torch.inference_mode():
             vectors = encoder(chunks).cpu().numpy()

@@ -1,6 +1,5 @@
-"""The hierarchical classifier as a model kind: fine-tuning, saving and predicting."""
+"""The hierarchical multi-modal classifier as a model kind: fine-tuning, saving and predicting."""
 
-import json
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -13,16 +12,17 @@ from torch import Tensor, nn
 
 from clinray.cohorts.splits import draw
 from clinray.encoder.chunks import Chunker
-from clinray.encoder.devices import to_device
+from clinray.encoder.devices import best_device, to_device
 from clinray.encoder.network import WEIGHTS, Encoder
 from clinray.encoder.pretrained import import_encoder, save_weights
-from clinray.models.chunking import chunk_examples, pace_of, stow_chunks
-from clinray.models.hierarchy import Hierarchy
 from clinray.models.interface import Lesson, Pace
-from clinray.models.settings import HierarchicalSettings
+from clinray.models.multimodal import Network, Shape
+from clinray.models.settings import HierarchicalSettings, TermSettings
+from clinray.models.terms import learn_terms
+from clinray.models.tokens import Tokens, pace_of, stow_tokens
 from clinray.runtime.spool import fetch
 from clinray.runtime.stages import fan_out
-from clinray.training.launch import train_on_ray
+from clinray.training.launch import train_here, train_on_ray
 
 ENCODER = "encoder"
 TOP = "top.safetensors"
@@ -30,79 +30,105 @@ CONFIG = "hierarchical.json"
 EARLY_STOPPING_SHARE = 0.1
 # On fewer examples, the validation loss is too noisy to stop by.
 FEWEST_FOR_EARLY_STOPPING = 20
+# Hiding a kind of input now and then teaches the network to do without it.
+HIDING_RATE = 0.1
+PACE_WITHOUT_NOTES = Pace(core=1e6)
 
 
 class Hierarchical:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.chunker = Chunker.load(folder / ENCODER)
+        self.shape = Shape.model_validate_json((folder / CONFIG).read_bytes())
+        self.reads_notes = "notes" in self.shape.inputs
+        chunker = Chunker.load(folder / ENCODER) if self.reads_notes else None
+        self.tokens = Tokens(chunker, self.shape.vocabularies)
+        self.pace = pace_of(folder / ENCODER) if self.reads_notes else PACE_WITHOUT_NOTES
 
     @staticmethod
     def fit(settings: HierarchicalSettings, lesson: Lesson, folder: Path) -> None:
-        pretrained = import_encoder(settings, folder / ENCODER)
-        stage = partial(stow_chunks, Chunker.load(folder / ENCODER), lesson.work / "chunks")
+        folder.mkdir(parents=True)
+        start = (
+            import_encoder(settings, folder / ENCODER) if "notes" in lesson.inputs else "scratch"
+        )
+        shared = TermSettings(fewest_patients=settings.fewest_patients)
+        shape = Shape(
+            inputs=lesson.inputs,
+            vocabularies={
+                kind: learn_terms(shared, lesson, kind)["term"].to_pylist()
+                for kind in lesson.inputs
+                if kind != "notes"
+            },
+            targets=lesson.labels.shape[1],
+            classes=lesson.n_classes,
+            event_pooling=settings.event_pooling,
+        )
+        (folder / CONFIG).write_text(shape.model_dump_json(), "utf-8")
+        stage = partial(stow_tokens, Hierarchical(folder).tokens, lesson.work / "tokens")
         places = pa.concat_tables(fan_out(stage, lesson.blocks(), on_ray=lesson.on_ray))
         places = places.sort_by("number")
         held_out = draw(lesson.index["patient"], "early stopping") < EARLY_STOPPING_SHARE
         enough = min(held_out.sum(), (~held_out).sum()) >= FEWEST_FOR_EARLY_STOPPING
         problem = Classification(
-            encoder=folder / ENCODER,
+            shape=shape,
+            encoder=folder / ENCODER if "notes" in lesson.inputs else None,
             dropout=settings.dropout,
             places=places.select(["part", "offset"]),
             sizes=places["tokens"].to_numpy(),
             labels=lesson.labels,
-            n_classes=lesson.n_classes,
             held_out=held_out & (enough and settings.epochs > 1),
         )
-        weights = train_on_ray(problem, settings, lesson.checkpoints / pretrained, lesson.on_curves)
-        for prefix, file in (("encoder.body.", f"{ENCODER}/{WEIGHTS}"), ("top.", TOP)):
-            part = {k.removeprefix(prefix): v for k, v in weights.items() if k.startswith(prefix)}
-            save_weights(part, folder / file)
-        (folder / CONFIG).write_text(json.dumps({"n_classes": lesson.n_classes}))
-
-    @property
-    def pace(self) -> Pace:
-        return pace_of(self.folder / ENCODER)
+        if lesson.checkpoints:
+            weights = train_on_ray(problem, settings, lesson.checkpoints / start, lesson.on_curves)
+        else:
+            weights = train_here(problem, settings, lesson.work)
+        inside = "encoder.body."
+        encoder = {
+            k.removeprefix(inside): weights.pop(k) for k in list(weights) if k.startswith(inside)
+        }
+        if encoder:
+            save_weights(encoder, folder / ENCODER / WEIGHTS)
+        save_weights(weights, folder / TOP)
 
     @cached_property
-    def network(self) -> Hierarchy:
-        n_classes = json.loads((self.folder / CONFIG).read_text())["n_classes"]
-        network = Hierarchy(Encoder.for_inference(self.folder / ENCODER), n_classes)
-        network.top.load_state_dict(load_file(self.folder / TOP))
-        network.top.to(network.encoder.device)
-        return network.eval()
+    def network(self) -> Network:
+        encoder = Encoder.for_inference(self.folder / ENCODER) if self.reads_notes else None
+        network = Network(self.shape, encoder)
+        loaded = {f"encoder.{k}": v for k, v in encoder.state_dict().items()} if encoder else {}
+        network.load_state_dict(loaded | load_file(self.folder / TOP), assign=True)
+        return network.to(best_device()).eval()
 
     def prepare(self, examples: pa.Table) -> pa.Table:
-        return chunk_examples(self.chunker, examples)
+        return self.tokens(examples)
 
     def predict(self, features: pa.Table) -> np.ndarray:
         network = self.network
         with torch.inference_mode():
-            return network(features["chunks"]).cpu().double().softmax(1).numpy()
+            return network(features).cpu().double().softmax(2).numpy()
 
 
 @dataclass(frozen=True, repr=False)
 class Classification:
-    """The training problem: one class an example, by cross-entropy."""
+    """The training problem: one class for each example and target, by cross-entropy."""
 
-    encoder: Path
+    shape: Shape
+    encoder: Path | None
     dropout: float
     places: pa.Table
     sizes: np.ndarray
     labels: np.ndarray
-    n_classes: int
     held_out: np.ndarray
 
-    def build(self) -> Hierarchy:
-        network = Hierarchy(Encoder(self.encoder, self.dropout), self.n_classes)
-        # The biases start at the classes' frequencies. The weights stay random: from zero, they
-        # would pass the encoder almost no gradient for most of an epoch.
-        counts = np.bincount(self.labels, minlength=self.n_classes) + 1
-        with torch.no_grad():
-            network.top.classify.bias.copy_(torch.from_numpy(np.log(counts / counts.sum())))
+    def build(self) -> Network:
+        network = Network(self.shape, Encoder(self.encoder, self.dropout) if self.encoder else None)
+        counts = 1 + np.array([np.bincount(y, minlength=self.shape.classes) for y in self.labels.T])
+        network.start_at(np.log(counts / counts.sum(axis=1, keepdims=True)))
         return network
 
     def loss(self, network: nn.Module, rows: np.ndarray) -> Tensor:
-        logits = network(fetch(self.places.take(rows))["chunks"])
+        # Seeded by the step and the row, so that it does not matter which worker has the row.
+        kinds = len(self.shape.inputs)
+        draws = [np.random.default_rng([torch.initial_seed(), row]).random(kinds) for row in rows]
+        hidden = np.array(draws) < HIDING_RATE * (network.training and kinds > 1)
+        logits = network(fetch(self.places.take(rows)), hidden)
         labels = to_device(self.labels[rows], logits.device)
-        return nn.functional.cross_entropy(logits, labels, reduction="sum")
+        return nn.functional.cross_entropy(logits.mT, labels, reduction="sum") / self.shape.targets

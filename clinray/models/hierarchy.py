@@ -1,4 +1,4 @@
-"""The hierarchical network: tokens to chunks, chunks to notes, notes to the example."""
+"""The hierarchy over an example's notes: tokens to chunks, chunks to notes, notes to one vector."""
 
 import math
 
@@ -7,11 +7,11 @@ import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
-from clinray.encoder.chunks import members_of, offsets_of, positions_within, unnest
 from clinray.encoder.devices import to_device
 from clinray.encoder.layers import Layer
 from clinray.encoder.network import Encoder
 from clinray.encoder.packing import Pack
+from clinray.records.lists import members_of, offsets_of, positions_within, unnest
 
 HEAD_SIZE = 64
 INITIAL_SPREAD = 0.02
@@ -25,54 +25,72 @@ class Level(nn.Module):
     A mean would drown one telling chunk in a long note. The maximum keeps it.
     """
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, positions: int = POSITION_BANDS) -> None:
         super().__init__()
-        self.positions = nn.Parameter(torch.zeros(POSITION_BANDS, width))
+        self.positions = nn.Parameter(torch.zeros(positions, width))
         self.layer = Layer(width, math.gcd(width, max(1, width // HEAD_SIZE)), 2 * width, 1e-5)
-
-    def forward(self, vectors: Tensor, sizes: np.ndarray, positions: np.ndarray) -> Tensor:
-        """(members, width) and (groups,) to (groups, width)."""
-        device = vectors.device
-        order = np.argsort(-sizes, kind="stable")
-        members = members_of(order, sizes, offsets_of(sizes))
-        bands = np.ceil(np.log2(positions[members] + 1)).clip(max=POSITION_BANDS - 1)
-        x = vectors[to_device(members, device)]
-        x = x + self.positions[to_device(bands.astype(np.int64), device)]
-        pack = Pack(sizes[order], device)
-        joined = torch.cat([run.amax(1) for run in pack.split(self.layer(x, pack))])
-        return joined[to_device(np.argsort(order), device)]
-
-
-class Top(nn.Module):
-    """Everything above the encoder."""
-
-    def __init__(self, width: int, n_classes: int) -> None:
-        super().__init__()
-        self.norm = nn.LayerNorm(width)
-        self.note, self.example = Level(width), Level(width)
-        self.classify = nn.Linear(width, n_classes)
         for module in self.modules():
             if isinstance(module, nn.Linear):
                 nn.init.normal_(module.weight, std=INITIAL_SPREAD)
                 nn.init.zeros_(module.bias)
 
-    def forward(self, chunks: Tensor, chunks_each: np.ndarray, notes_each: np.ndarray) -> Tensor:
-        notes = self.note(self.norm(chunks), chunks_each, positions_within(chunks_each))
-        notes_ago = np.repeat(notes_each - 1, notes_each) - positions_within(notes_each)
-        return self.classify(self.example(notes, notes_each, notes_ago))
+    def forward(
+        self, vectors: Tensor, sizes: np.ndarray, positions: np.ndarray, first_only: bool = False
+    ) -> Tensor:
+        """(members, width) and (groups,) to (groups, width). An empty group gives zeros."""
+        joined = vectors.new_zeros(len(sizes), vectors.shape[1])
+        if not len(vectors):
+            return joined
+        device = vectors.device
+        order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
+        members = members_of(order, sizes, offsets_of(sizes))
+        x = (
+            vectors[to_device(members, device)]
+            + self.positions[to_device(positions[members], device)]
+        )
+        pack = Pack(sizes[order], device)
+        x = self.layer(x, pack, first_only)
+        x = x if first_only else torch.cat([run.amax(1) for run in pack.split(x)])
+        return joined.index_copy(0, to_device(order, device), x)
 
 
 class Hierarchy(nn.Module):
-    def __init__(self, encoder: Encoder, n_classes: int) -> None:
-        super().__init__()
-        self.encoder = encoder
-        self.top = Top(encoder.width, n_classes)
+    """Everything between the encoder and one vector an example."""
 
-    def forward(self, examples: pa.ChunkedArray) -> Tensor:
-        """Lists of notes, each a list of chunks, to (examples, classes) logits."""
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(width)
+        self.note, self.example = Level(width), Level(width)
+
+    def forward(self, encoder: Encoder, examples: pa.ChunkedArray) -> Tensor:
+        """Lists of notes, each a list of chunks, to (examples, width)."""
         notes, notes_each = unnest(examples)
         chunks, chunks_each = unnest(notes)
-        vectors = self.encoder(chunks)
-        # The top is a sliver of the work, so it keeps full precision.
+        vectors = encoder(chunks) if self.training else _encode_each_once(encoder, chunks)
+        # All above the encoder is a sliver of the work, so it keeps full precision.
         with torch.autocast(vectors.device.type, enabled=False):
-            return self.top(vectors, chunks_each, notes_each)
+            by_note = self.note(
+                self.norm(vectors), chunks_each, _bands(positions_within(chunks_each))
+            )
+            return self.example(by_note, notes_each, _bands(counted_back(notes_each)))
+
+
+def counted_back(lengths: np.ndarray) -> np.ndarray:
+    """How many items follow each one in its list."""
+    return np.repeat(lengths - 1, lengths) - positions_within(lengths)
+
+
+def _bands(positions: np.ndarray) -> np.ndarray:
+    return np.ceil(np.log2(positions + 1)).clip(max=POSITION_BANDS - 1).astype(np.int64)
+
+
+def _encode_each_once(encoder: Encoder, chunks: pa.Array) -> Tensor:
+    """Notes are copied forward, and an explanation scores one example many times over."""
+    tokens, lengths = unnest(chunks)
+    places: dict[bytes, int] = {}
+    pieces = np.split(tokens.to_numpy(), offsets_of(lengths)[1:])[:-1]
+    copies = np.array(
+        [places.setdefault(piece.tobytes(), len(places)) for piece in pieces], np.int64
+    )
+    vectors = encoder(chunks.take(np.unique(copies, return_index=True)[1]))
+    return vectors[to_device(copies, vectors.device)]

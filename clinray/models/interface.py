@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -18,12 +17,14 @@ class Lesson:
     """The training split, and where a fit may work."""
 
     index: pd.DataFrame  # `patient`, and each example's place
-    labels: np.ndarray
+    labels: np.ndarray  # (examples, targets)
     n_classes: int
+    inputs: tuple[str, ...]
     on_ray: bool
     work: Path
-    checkpoints: Path  # outlives a failed run
-    on_curves: Callable[[list[tuple[str, int, float]]], None]
+    # It outlives a failed run. Without one, the whole fit runs in this process.
+    checkpoints: Path | None = None
+    on_curves: Callable[[list[tuple[str, int, float]]], None] = lambda _: None
 
     def blocks(self) -> list[pa.Table]:
         """Places, one block a bucket, so that no patient is in two. `number` is the row in
@@ -52,11 +53,12 @@ class Predictor(Protocol):
         """The work for a CPU: features, one row an example, with `tokens_dropped`."""
 
     def predict(self, features: pa.Table) -> np.ndarray:
-        """One row of numbers an example."""
+        """The same number of values for each example."""
 
 
 class Model(Predictor, Protocol):
-    """A fitted classifier in a folder. It predicts probabilities, not yet calibrated."""
+    """A fitted classifier in a folder. It predicts (examples, targets, classes) probabilities, not
+    yet calibrated."""
 
     def __init__(self, folder: Path) -> None: ...
 
@@ -66,5 +68,11 @@ class Model(Predictor, Protocol):
 
 
 def model_class(kind: str) -> type[Model]:
-    # Imported on demand, so that an n-gram model never waits for torch.
-    return getattr(import_module(f"clinray.models.{kind}"), kind.capitalize())
+    # Imported on demand, so that a model on terms never waits for torch.
+    if kind == "hierarchical":
+        from clinray.models.hierarchical import Hierarchical
+
+        return Hierarchical
+    from clinray.models.sparse import Sparse
+
+    return Sparse

@@ -1,4 +1,4 @@
-"""`demo`: the whole path on invented notes, with an encoder small enough for a laptop."""
+"""`demo`: the whole path on a synthetic hospital, with an encoder small enough for a laptop."""
 
 import shutil
 from dataclasses import dataclass
@@ -7,17 +7,19 @@ from pathlib import Path
 from clinray.pipelines.embed import embed
 from clinray.pipelines.promote import promote
 from clinray.pipelines.score import score
+from clinray.pipelines.synth import synth
 from clinray.pipelines.train import train
-from clinray.records.synthetic import synthetic_notes
 from clinray.registry.store import tracking_uri
 from clinray.runtime.progress import log
 from clinray.runtime.storage import home
 
 ENCODER = "google/bert_uncased_L-2_H-128_A-2"
-TASK = """\
+TASK = f"""\
 name: demo
-label: {{column: heart_failure}}
-model: {{kind: hierarchical, encoder: {encoder}}}
+unit: admission
+label:
+  codes: {{icd9: [304.0*], icd10: [F11.2*]}}  # opioid dependence
+model: {{kind: hierarchical, encoder: {ENCODER}, epochs: 3}}
 costs: {{false_positive: 10, false_negative: 5, review: 1}}
 """
 
@@ -30,7 +32,7 @@ class Demo:
     report: Path
     metrics: dict[str, float]
     task: Path
-    notes: Path
+    hospital: Path
     predictions: Path
     embeddings: Path
     scored: int
@@ -44,16 +46,15 @@ def demo(*, encoder: str | None = None) -> Demo:
     folder = home() / "demo"
     for earlier in ("scored", "embedded"):
         shutil.rmtree(folder / earlier, ignore_errors=True)
-    folder.mkdir(exist_ok=True)
-    task, labelled, new = folder / "task.yaml", folder / "labelled.csv", folder / "new.csv"
-    log.info("Writing synthetic notes and a task file to %s.", folder)
-    task.write_text(TASK.format(encoder=ENCODER))
-    synthetic_notes(1000, seed=1).to_csv(labelled, index=False)
-    synthetic_notes(200, seed=2).drop(columns="heart_failure").to_csv(new, index=False)
+    log.info("Writing a synthetic hospital and a task file to %s.", folder)
+    hospital = synth(folder / "hospital", patients=1500, seed=1).folder
+    new = synth(folder / "new-admissions", patients=150, seed=2).folder
+    task = folder / "task.yaml"
+    task.write_text(TASK)
 
-    trained = train(task, labelled, set={"model.encoder": encoder})
-    promote(trained.name, trained.version, data=labelled, overrule="The demo was run again.")
-    log.info("Scoring and embedding new notes.")
+    trained = train(task, hospital, set={"model.encoder": encoder})
+    promote(trained.name, trained.version, data=hospital, overrule="The demo was run again.")
+    log.info("Scoring new admissions, and embedding their notes.")
     scored = score(f"{trained.name}@champion", new, folder / "scored")
     embedded = embed(new, folder / "embedded", encoder=encoder)
     return Demo(
@@ -63,7 +64,7 @@ def demo(*, encoder: str | None = None) -> Demo:
         report=trained.report,
         metrics=trained.metrics,
         task=task,
-        notes=labelled,
+        hospital=hospital,
         predictions=scored.predictions,
         embeddings=embedded.embeddings,
         scored=scored.scored,

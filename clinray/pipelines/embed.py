@@ -7,12 +7,14 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from clinray.cohorts.examples import read_examples
+from clinray.cohorts.recipe import Recipe
+from clinray.cohorts.settings import ExampleSettings
 from clinray.encoder.chunks import CONFIG
 from clinray.encoder.pretrained import import_encoder
 from clinray.encoder.settings import EncoderSettings, Pooling
 from clinray.models.embedding import Embedder
 from clinray.pipelines.inference import run_over
+from clinray.pipelines.reading import read_examples
 from clinray.pipelines.rejects import record_rejects
 from clinray.records.notes import NoteColumns
 from clinray.records.outputs import Parts, claim
@@ -48,9 +50,8 @@ def embed(
     folder = local_path(out)
     given = {"encoder": encoder and str(encoder), "pooling": pooling, "chunk_tokens": chunk_tokens}
     settings = EncoderSettings.parse({k: v for k, v in given.items() if v is not None}, "embed")
-    wanted = NoteColumns.parse(columns or {}, "--column").wanted()
     with working_folder() as work:
-        index = read_examples(data, wanted, work)
+        index = read_examples(Recipe(ExampleSettings()), data, work, NoteColumns(), columns)
         fingerprint = import_encoder(settings, work / "encoder")
         config = json.loads((work / "encoder" / CONFIG).read_text())
         owner = {"job": "embed", **{key: config[key] for key in ("pooling", "chunk_tokens")}}
@@ -60,7 +61,7 @@ def embed(
             embeddings = Parts(folder / "embeddings", EMBEDDINGS)
             done = embeddings.is_latest(index, "note_id", ["input_hash"])
             embeddings.remove("note_id", index["note_id"][~done])
-            due = index[~done & index["rejected"].isna()]
+            due = index[~done & index["left_out"].isna()]
             with embeddings.adding() as add:
                 for rows, vectors in run_over(Embedder(work / "encoder"), due, "Embedding"):
                     lists = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])

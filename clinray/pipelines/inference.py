@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from clinray.encoder.chunks import nest, unnest, within_budget
 from clinray.models.interface import Pace, Predictor
+from clinray.models.tokens import LATEST
+from clinray.records.lists import nest, unnest, within_budget
 from clinray.runtime.cluster import connect
 from clinray.runtime.errors import UserError
 from clinray.runtime.progress import progress
@@ -17,19 +18,26 @@ from clinray.runtime.stages import cpu_workers, through_model, worth_ray
 
 # Results arrive a block at a time, so this also bounds what a kill can lose.
 SECONDS_A_BLOCK = 3
+CHARACTERS_BESIDE_NOTES = 10  # what an example, or ten of its events, cost
 LARGEST_BLOCK = 4_000_000  # characters
 
 
 def run_over(
-    model: Predictor, index: pd.DataFrame, description: str
+    model: Predictor, index: pd.DataFrame, description: str | None
 ) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
-    """Yields rows of `index`, with `tokens_dropped`, and the model's numbers for them."""
+    """Yields rows of `index`, with `tokens_dropped`, and the model's numbers for them.
+
+    With no description it runs here and in silence, as a task on Ray must.
+    """
     if index.empty:
         return
-    index = index.assign(number=np.arange(len(index)))
+    sizes = index["characters"] + CHARACTERS_BESIDE_NOTES * (
+        1 + index["n_events"].clip(upper=LATEST["events"]) // 10
+    )
+    index = index.assign(number=np.arange(len(index)), characters=sizes)
     by_place = index.sort_values(["part", "offset"])
     total = int(index["characters"].sum())
-    on_ray, pace = _plan(model.pace, total)
+    on_ray, pace = _plan(model.pace, total) if description else (False, model.pace.core)
     places = places_of(by_place, "number")
     budget = min(LARGEST_BLOCK, pace * SECONDS_A_BLOCK)
     blocks = [
@@ -37,16 +45,20 @@ def run_over(
     ]
     stages = partial(_prepare, model), partial(_predict, model)
     done = 0
-    with progress(description, total) as show:
+    with progress(description or "", total) as show:
         for result in through_model(*stages, blocks, on_ray=on_ray, use_gpus=bool(model.pace.gpu)):
             rows = index.iloc[result["number"].to_numpy()]
-            values = unnest(result["values"])[0].to_numpy().reshape(len(rows), -1)
+            values = (
+                unnest(result["values"])[0]
+                .to_numpy()
+                .reshape(len(rows), *result["shape"][0].as_py())
+            )
             yield rows.assign(tokens_dropped=result["tokens_dropped"].to_numpy()), values
             done += rows["characters"].sum()
             show(done)
 
 
-def predict_all(model: Predictor, index: pd.DataFrame, description: str) -> np.ndarray:
+def predict_all(model: Predictor, index: pd.DataFrame, description: str | None) -> np.ndarray:
     """The model's numbers, in the order of `index`."""
     rows, values = zip(*run_over(model, index, description), strict=True)
     return np.concatenate(values)[np.argsort(pd.concat(rows)["number"].to_numpy())]
@@ -76,5 +88,8 @@ def _predict(model: Predictor, features: pa.Table) -> pa.Table:
             "The model's output is not a number. Check its weights. "
             "On a GPU, train it with model.precision set to full."
         )
-    lists = nest(pa.array(values.ravel()), np.full(len(values), values.shape[1]))
-    return features.select(["number", "tokens_dropped"]).append_column("values", lists)
+    lists = nest(pa.array(values.ravel()), np.full(len(values), values[0].size))
+    shapes = pa.repeat(pa.scalar(values.shape[1:]), len(values))
+    return pa.table(
+        {**{k: features[k] for k in ("number", "tokens_dropped")}, "values": lists, "shape": shapes}
+    )

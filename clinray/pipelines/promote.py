@@ -3,14 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
-from clinray.cohorts.cohort import class_numbers
 from clinray.decisions.candidates import FEWEST_CASES
 from clinray.pipelines.inference import predict_all
-from clinray.pipelines.train import read_cohort
-from clinray.records.cells import refuse_any
+from clinray.pipelines.reading import read_cohort, read_examples
 from clinray.registry.bundle import Bundle
 from clinray.registry.patients import were_seen
 from clinray.registry.store import mlflow_client
@@ -46,6 +43,10 @@ def promote(
     """
     with working_folder() as work, mlflow_client() as client:
         challenger = find_model(f"models:/{name}/{version}", work)
+        if leak := challenger.bundle.manifest.task.leak:
+            raise UserError(
+                f"This model is for comparison only: {leak}. Train the task's default form instead."
+            )
         line = champions(client, name)
         previous = line[-1] if line else None
         if previous == challenger.version:
@@ -82,10 +83,10 @@ def rollback(name: str) -> Champion:
 def _gate(
     challenger: Bundle, champion: str, data: PathLike, work: Path, overruled: bool
 ) -> Comparison | None:
-    index = read_cohort(challenger.manifest.task, data, work).index
+    index = read_cohort(challenger.manifest.task, data, work).without_copies().index
     comparison = None
     try:
-        comparison = _compare(challenger, find_model(champion, work).bundle, index)
+        comparison = _compare(challenger, find_model(champion, work).bundle, index, data, work)
         if comparison.challenger_cost > comparison.champion_cost:
             raise UserError(
                 f"The challenger costs {comparison.challenger_cost:.3f} a case and the champion "
@@ -97,23 +98,30 @@ def _gate(
     return comparison
 
 
-def _compare(challenger: Bundle, champion: Bundle, index: pd.DataFrame) -> Comparison:
-    if challenger.classes.names != champion.classes.names:
+def _compare(
+    challenger: Bundle, champion: Bundle, index: pd.DataFrame, data: PathLike, work: Path
+) -> Comparison:
+    if challenger.targets != champion.targets:
         raise UserError("The two versions have different classes, so they cannot be compared.")
     for bundle in (challenger, champion):
-        index = index[~were_seen(bundle.manifest.trained.run_id, index["patient"])]
-    labels = class_numbers(index, challenger.classes)
-    refuse_any(
-        index, pd.Series(labels < 0, index.index), "the label is not one of the model's classes."
-    )
+        index = index[~were_seen(bundle.manifest.trained_in, index["patient"])]
+    # Each version reads the data as it would at night: with its own inputs, time and masking.
+    theirs, task = index, champion.manifest.task
+    if task.example_keys() != challenger.manifest.task.example_keys():
+        theirs = read_examples(task.recipe, data, work / "champion", task.columns)
+        theirs = theirs[theirs["left_out"].isna() & theirs["example_id"].isin(index["example_id"])]
+        index = index[index["example_id"].isin(theirs["example_id"])]
     if len(index) < FEWEST_CASES:
         raise UserError(
-            f"Only {len(index)} labelled notes are from patients new to both versions. A "
+            f"Only {len(index)} labelled examples are from patients new to both versions. A "
             f"comparison takes {FEWEST_CASES}."
         )
 
-    def cost(bundle: Bundle) -> float:
-        decisions = bundle.manifest.policy.decide(predict_all(bundle.model(), index, "Comparing"))
-        return float(np.mean(challenger.manifest.policy.prices.of(decisions, labels)))
+    labels = challenger.targets.numbers(index)
+    prices = next(iter(challenger.manifest.policies.values())).prices
 
-    return Comparison(len(index), cost(challenger), cost(champion))
+    def cost(bundle: Bundle, examples: pd.DataFrame) -> float:
+        decisions = bundle.decide(predict_all(bundle.model(), examples, "Comparing"))
+        return float(prices.of(decisions, labels).mean())
+
+    return Comparison(len(index), cost(challenger, index), cost(champion, theirs))

@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 
+from clinray.cohorts.steps import REJECTED
 from clinray.records.outputs import TIMESTAMP, Parts
 
 ALARM_SHARE = 0.1
@@ -17,9 +18,8 @@ def record_rejects(index: pd.DataFrame, folder: Path, key: str) -> tuple[int, st
     rejected, and the alarm if there is one."""
     fields = [(name, pa.string()) for name in (key, "reason", "input_hash")]
     listed = Parts(folder / "rejected", pa.schema([*fields, ("rejected_at", TIMESTAMP)]))
-    rejects = index.dropna(subset="rejected").rename(
-        columns={"example_id": key, "rejected": "reason"}
-    )
+    rejects = index[index["left_out"].isin(REJECTED)]
+    rejects = rejects.assign(**{key: rejects["example_id"]}, reason=rejects["left_out"])
     new = rejects[~listed.is_latest(rejects, key, ["input_hash"])]
     with listed.adding() as add:
         if len(new):
@@ -28,6 +28,6 @@ def record_rejects(index: pd.DataFrame, folder: Path, key: str) -> tuple[int, st
     if not count or count <= ALARM_SHARE * len(index) or count < min(ALARM_FROM, len(index)):
         return count, None
     return count, (
-        f"{count:,} of {len(index):,} notes were rejected, most for one reason: "
+        f"{count:,} of {len(index):,} inputs were rejected, most for one reason: "
         f"{rejects['reason'].mode()[0]}. They are listed in {listed.folder}. Check the export."
     )

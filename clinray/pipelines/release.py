@@ -1,90 +1,134 @@
 """The last steps of `train` and `thresholds`: search, report, seal the bundle and register it."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from clinray.cohorts.labels import Classes
-from clinray.decisions.candidates import Contest
+import numpy as np
+import pandas as pd
+
+from clinray.cohorts.labels import Targets
+from clinray.decisions.candidates import Candidate, Contest
 from clinray.decisions.cuts import LimitsNotMet
 from clinray.decisions.limits import Limits
-from clinray.decisions.search import Search, search_thresholds
-from clinray.registry.bundle import SCORES, Bundle, Manifest, Provenance
+from clinray.decisions.policy import Policy, Thresholds
+from clinray.decisions.search import search_thresholds
+from clinray.registry.bundle import SCORES, Bundle, Manifest
 from clinray.registry.heldout import HeldOut
 from clinray.registry.runs import Run
-from clinray.reports.metrics import Outcome, bootstrap
-from clinray.reports.page import render_report
+from clinray.registry.study import Study
+from clinray.reports.page import Report
 from clinray.runtime.progress import log
 from clinray.runtime.storage import home
 from clinray.tasks.task import Task
 
 
 @dataclass(frozen=True)
-class Registered:
-    """A new model version. `cost` is on the calibration cases, and `metrics` on the test cases."""
+class Reported:
+    """`metrics` are on the test cases and, with several labels, are means over them."""
+
+    run_id: str
+    report: Path
+    metrics: dict[str, float]
+    left_out: dict[str, int]
+    may_leak: bool
+
+
+@dataclass(frozen=True)
+class Registered(Reported):
+    """`cost` is on the calibration cases. With several labels, see `thresholds` for each one's
+    `lower` and `upper`."""
 
     name: str
     version: str
-    run_id: str
-    report: Path
     lower: float | None
-    upper: float
+    upper: float | None
+    thresholds: dict[str, dict[str, float | None]]
     cost: float
-    metrics: dict[str, float]
-    left_out: dict[str, int]
 
 
 def release(
-    run: Run, task: Task, classes: Classes, trained: Provenance, folder: Path
+    run: Run, task: Task, targets: Targets, study: Study, trained_in: str, folder: Path
 ) -> Registered:
     """`folder` holds the model and its held-out scores, and lies in a working folder."""
     held_out = HeldOut.load(folder / SCORES)
-    calibration, test = held_out.split("calibration"), held_out.split("test")
-
-    prices = task.costs.prices(classes.names, classes.two_sided)
-
-    def search(name: str, limits: Limits) -> Search:
-        raw, labels = calibration.raw[name], calibration.labels
-        return search_thresholds(Contest(raw, labels, prices, limits))
-
-    log.info("Searching thresholds on %s calibration cases.", f"{len(calibration.labels):,}")
-    found = search("model", task.limits)
-    policies = {"model": found.policy}
-    if "baseline" in held_out.raw:
-        try:
-            policies["baseline"] = search("baseline", task.limits).policy
-        except LimitsNotMet:
-            policies["baseline"] = search("baseline", Limits()).policy
+    calibration = held_out.split("calibration")
+    log.info("Setting thresholds on %s calibration cases.", f"{len(calibration.labels):,}")
+    policies = _policies(run, task, targets, calibration)
     manifest = Manifest(
-        run_id=run.id, task=task, classes=classes.names, policy=found.policy, trained=trained
+        run_id=run.id,
+        trained_in=trained_in,
+        task=task,
+        classes=targets.classes,
+        policies=policies["model"],
+        study=study,
     )
+    reported = report(run, manifest, study, Report(policies, held_out.split("test")))
 
-    log.info("Writing the report on %s test cases.", f"{len(test.labels):,}")
-    outcomes = {name: Outcome(p, test.raw[name], test.labels) for name, p in policies.items()}
-    figures = bootstrap(outcomes, test.patients)
-    report = home() / "reports" / task.name / run.id / "report.html"
-    report.parent.mkdir(parents=True)
-    report.write_text(render_report(manifest, outcomes, figures), "utf-8")
-    metrics = {
-        f"{prefix}_{figure}": estimate.value
-        for name, prefix in (("model", "test"), ("baseline", "baseline"))
-        for figure, estimate in figures.get(name, figures["model"]).items()
-        if not math.isnan(estimate.value)
-    }
-
-    thresholds = found.policy.thresholds
-    run.log_parameters({"calibration": found.policy.calibrator.method, **thresholds.model_dump()})
-    run.log_trials(found.trials)
-    run.log_curves((name, 0, value) for name, value in metrics.items())
-    run.log_file(report)
+    chosen = list(manifest.policies.values())
+    thresholds = {name: p.thresholds.model_dump() for name, p in manifest.policies.items()}
+    only = (
+        chosen[0].thresholds.model_dump()
+        if len(chosen) == 1
+        else dict.fromkeys(Thresholds.model_fields)
+    )
+    run.log_parameters({"calibration": ", ".join(p.calibrator.method for p in chosen), **only})
+    raw, labels = calibration.raw["model"], calibration.labels
     return Registered(
+        **vars(reported),
         name=task.name,
         version=run.register(Bundle.seal(folder, manifest), folder.parent),
-        run_id=run.id,
-        report=report,
-        lower=thresholds.lower,
-        upper=thresholds.upper,
-        cost=found.policy.cost(calibration.raw["model"], calibration.labels),
-        metrics=metrics,
-        left_out=trained.left_out,
+        **only,
+        thresholds=thresholds,
+        cost=float(np.mean([p.cost(raw[:, t], labels[:, t]) for t, p in enumerate(chosen)])),
     )
+
+
+def report(run: Run, manifest: Manifest, study: Study, results: Report) -> Reported:
+    """Write the report, and log it with its figures."""
+    file = home() / "reports" / manifest.task.name / run.id / "report.html"
+    file.parent.mkdir(parents=True)
+    file.write_text(results.render(manifest, study, run.id), "utf-8")
+    metrics = {f"test_{figure}": value for figure, value in results.means("model").items()}
+    if "baseline" in results.test.raw or manifest.task.model.kind == "ngram":
+        baseline = results.means("baseline" if "baseline" in results.test.raw else "model")
+        metrics |= {f"baseline_{figure}": value for figure, value in baseline.items()}
+    if study.audit:
+        metrics["audit_auroc"] = max(study.audit.values())
+    for kind, figures in study.repeats.items():
+        for figure, values in figures.items():
+            metrics[f"{kind}_{figure}_mean"] = float(np.mean(values))
+            metrics[f"{kind}_{figure}_sd"] = float(np.std(values, ddof=1))
+    run.log_curves((name, 0, value) for name, value in metrics.items())
+    run.log_file(file)
+    return Reported(run.id, file, metrics, study.left_out, study.leaks)
+
+
+def _policies(
+    run: Run, task: Task, targets: Targets, cases: HeldOut
+) -> dict[str, dict[str, Policy]]:
+    prices = task.costs.prices(targets.classes, targets.two_sided)
+    fixed, trials = task.decide.thresholds(targets.two_sided), []
+
+    def decide(name: str, t: int, limits: Limits) -> Policy:
+        contest = Contest(
+            cases.raw[name][:, t], cases.labels[:, t], prices, limits, task.decide.calibration
+        )
+        if fixed:
+            return contest.policy(Candidate(contest.best_method, fixed))
+        try:
+            search = search_thresholds(contest)
+        except LimitsNotMet as error:
+            if name == "model":
+                raise LimitsNotMet(f"'{targets.names[t]}': {error}") from None
+            return decide(name, t, Limits())
+        if name == "model":
+            trials.append(search.trials.assign(target=targets.names[t]))
+        return search.policy
+
+    policies = {
+        name: {target: decide(name, t, task.limits) for t, target in enumerate(targets.names)}
+        for name in cases.raw
+    }
+    if trials:
+        run.log_trials(pd.concat(trials, ignore_index=True))
+    return policies

@@ -9,6 +9,7 @@ import numpy as np
 from clinray.decisions.candidates import FEWEST_CASES, FEWEST_OF_A_CLASS, Contest, can_calibrate
 from clinray.decisions.costs import REVIEW, Costs, Prices
 from clinray.decisions.limits import Limits
+from clinray.decisions.policy import Fixed
 from clinray.decisions.scale import as_probabilities, on_own_scale
 from clinray.decisions.search import search_thresholds
 from clinray.pipelines.release import Registered, release
@@ -77,14 +78,18 @@ def _for_model(
 ) -> Registered:
     with working_folder() as work:
         found = find_model(model, work)
-        task, trained = found.bundle.manifest.task, found.bundle.manifest.trained
+        manifest = found.bundle.manifest
+        task = manifest.task
         changes = {
             "name": found.name,
+            "decide": Fixed(calibration=task.decide.calibration),
             "costs": Costs.parse({**task.costs.model_dump(), **costs}, "costs"),
             "limits": Limits.parse({**task.limits.model_dump(), **limits}, "limits"),
         }
         task = task.model_copy(update=changes)
         shutil.copytree(found.bundle.folder, work / "bundle", copy_function=shutil.copyfile)
         with start_run(task.name, "thresholds") as run:
-            run.log_task(task, trained)
-            return release(run, task, found.bundle.classes, trained, work / "bundle")
+            run.log_task(task, manifest.study, manifest.trained_in)
+            return release(
+                run, task, manifest.targets, manifest.study, manifest.trained_in, work / "bundle"
+            )

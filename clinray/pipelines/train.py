@@ -1,4 +1,4 @@
-"""`train`: from a labelled table to a registered model."""
+"""`train`: from labelled data to a registered model."""
 
 import hashlib
 import shutil
@@ -7,24 +7,22 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from clinray.cohorts.cohort import Cohort, build_cohort, check_trainable, class_numbers, fingerprint
-from clinray.cohorts.examples import read_examples
-from clinray.cohorts.labels import Classes, find_classes
+from clinray.cohorts.cohort import Cohort, check_trainable, fingerprint
+from clinray.cohorts.labels import Targets, find_targets
 from clinray.decisions.cuts import LimitsNotMet
-from clinray.models.interface import Lesson, model_class
-from clinray.models.ngram import Ngram
-from clinray.models.settings import ModelSettings, NgramSettings
-from clinray.pipelines.inference import predict_all
+from clinray.encoder.hub import find_encoder
+from clinray.models.interface import Lesson, Model
+from clinray.models.settings import HierarchicalSettings, NgramSettings
+from clinray.models.sparse import Sparse
+from clinray.pipelines import studies
+from clinray.pipelines.fitting import Fitter, fit
+from clinray.pipelines.reading import read_cohort
 from clinray.pipelines.release import Registered, release
-from clinray.registry.bundle import MODEL, SCORES, Provenance
-from clinray.registry.heldout import HeldOut
+from clinray.registry.bundle import MODEL, SCORES
 from clinray.registry.patients import remember_patients
-from clinray.registry.runs import Run, start_run
+from clinray.registry.runs import start_run
 from clinray.runtime.errors import UserError
 from clinray.runtime.progress import log
-from clinray.runtime.stages import worth_ray
 from clinray.runtime.storage import PathLike, exclusive, shared, working_folder
 from clinray.tasks.files import load_task
 from clinray.tasks.task import Task
@@ -34,53 +32,71 @@ from clinray.training.settings import LOGISTICS
 def train(task: PathLike, data: PathLike, *, set: Mapping[str, Any] | None = None) -> Registered:
     """Fit, calibrate, search thresholds, report and register.
 
-    `set` changes keys of the task file, as in `{"model.epochs": 2}`. After a failure, the same
-    call resumes from the last checkpoint.
+    `task` is a file or a built-in name, and `set` changes its keys, as in `{"model.epochs": 2}`.
+    After a failure, the same call resumes from the last checkpoint.
     """
     settings = load_task(task, set)
     with working_folder() as work:
-        cohort = read_cohort(settings, data, work)
-        classes = find_classes(cohort.index["label"], settings.label)
-        check_trainable(cohort, classes, settings.splits)
-        settings.limits.check(settings.costs.prices(classes.names, classes.two_sided).two_sided)
-        _describe(cohort, classes)
+        cohort = read_cohort(settings, data, work).without_copies()
+        targets = find_targets(cohort.index, settings.label, cohort.tell_left_out())
+        settings = _settled(settings, cohort, targets)
         with (
-            _checkpoints(settings, cohort, classes) as kept,
+            _checkpoints(settings, cohort, targets) as kept,
             start_run(settings.name, "train") as run,
         ):
-            trained = Provenance(
-                run_id=run.id,
-                data_fingerprint=fingerprint(cohort.index),
-                counts=cohort.counts(),
-                left_out=cohort.left_out,
+            study = studies.describe(cohort, targets)
+            run.log_task(settings, study, trained_in=run.id)
+            fitter = Fitter(settings, cohort, targets, work)
+            lesson = fitter.lesson(
+                cohort.split("train"),
+                settings.model.seed,
+                checkpoints=kept,
+                on_curves=run.log_curves,
             )
-            run.log_task(settings, trained)
-            _fit(settings, cohort, classes, run, work, kept)
+            models, regression = _fit_both(settings, lesson, work)
+            held_out = studies.hold_out(cohort.index.query("split != 'train'"), targets, models)
+            held_out.save(work / "bundle" / SCORES)
+            findings = {
+                "top_terms": studies.top_terms(regression, targets),
+                "ablation": studies.ablation(
+                    models["model"], lesson.inputs, cohort.split("test"), targets
+                ),
+                "repeats": fitter.repeats(),
+            }
+            study = study.model_copy(update=findings)
             remember_patients(run.id, cohort.index.query("split != 'test'")["patient"])
             try:
-                return release(run, settings, classes, trained, work / "bundle")
+                return release(run, settings, targets, study, run.id, work / "bundle")
             except LimitsNotMet as error:
                 raise UserError(
                     f"{error} With other limits, `train` reuses this run's work."
                 ) from None
 
 
-def read_cohort(task: Task, data: PathLike, work: Path) -> Cohort:
-    index = read_examples(data, task.labelled_columns, work)
-    return build_cohort(index, task.label, task.splits, task.one_note_per_patient)
+def _settled(task: Task, cohort: Cohort, targets: Targets) -> Task:
+    """The task with the inputs that the data has, once all that could fail later is checked."""
+    check_trainable(cohort, targets, task.splits)
+    task.costs.prices(targets.classes, targets.two_sided)
+    task.limits.check(targets.two_sided)
+    task.decide.thresholds(targets.two_sided)
+    inputs = tuple(kind for kind in task.recipe.inputs if cohort.split("train")[f"n_{kind}"].any())
+    for kind in task.inputs or ():
+        if kind not in inputs:
+            raise UserError(f"No training example has {kind}. Remove it from `inputs`.")
+    if isinstance(task.model, HierarchicalSettings) and "notes" in inputs:
+        find_encoder(task.model.encoder)
 
-
-def _describe(cohort: Cohort, classes: Classes) -> None:
-    sizes = ", ".join(f"{sum(n.values()):,} {split}" for split, n in cohort.counts().items())
-    log.info("Examples of %d classes: %s.%s", len(classes.names), sizes, cohort.tell_left_out())
-    if len(classes.names) == 2 and not classes.two_sided:
+    sizes = ", ".join(f"{n:,} {split}" for split, n in cohort.index["split"].value_counts().items())
+    log.info("Examples: %s. Inputs: %s.%s", sizes, ", ".join(inputs), cohort.tell_left_out())
+    if len(targets.classes) == 2 and not (targets.two_sided or task.costs.matrix):
         log.warning("With no label.positive, either mistake takes the larger of the two costs.")
+    return task.model_copy(update={"inputs": inputs})
 
 
 @contextmanager
-def _checkpoints(task: Task, cohort: Cohort, classes: Classes) -> Iterator[Path]:
+def _checkpoints(task: Task, cohort: Cohort, targets: Targets) -> Iterator[Path]:
     """A folder named after all that decides the weights. It goes once the model is registered."""
-    lesson = [task.name, classes.names, fingerprint(cohort.split("train"))]
+    lesson = [task.name, task.balance, targets, fingerprint(cohort.split("train"))]
     digest = hashlib.sha256(f"{lesson}{task.model.model_dump_json(exclude=LOGISTICS)}".encode())
     folder = shared("checkpoints") / digest.hexdigest()[:16]
     refusal = f"Another run is training '{task.name}' with these data and settings. Wait for it."
@@ -89,30 +105,15 @@ def _checkpoints(task: Task, cohort: Cohort, classes: Classes) -> Iterator[Path]
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _fit(task: Task, cohort: Cohort, classes: Classes, run: Run, work: Path, kept: Path) -> None:
-    """Fit the model and its baseline. The bundle gets the model, and the scores of both."""
-    training, held = cohort.split("train"), cohort.index.query("split != 'train'")
-    lesson = Lesson(
-        index=training,
-        labels=class_numbers(training, classes),
-        n_classes=len(classes.names),
-        on_ray=worth_ray(training["characters"].sum() / Ngram.pace.core),
-        work=work,
-        checkpoints=kept,
-        on_curves=run.log_curves,
-    )
-
-    def fit(settings: ModelSettings, folder: Path) -> np.ndarray:
-        log.info("Fitting the %s model.", settings.kind)
-        kind = model_class(settings.kind)
-        kind.fit(settings, lesson, folder)
-        return predict_all(kind(folder), held, "Scoring held-out cases")
-
+def _fit_both(task: Task, lesson: Lesson, work: Path) -> tuple[dict[str, Model], Sparse]:
+    """The model and its baseline, and whichever of them is the logistic regression."""
+    models, regression = {}, work / "bundle" / MODEL
     # The baseline goes first: if it cannot be fitted, no long training is wasted.
-    raw = (
-        {} if task.model.kind == "ngram" else {"baseline": fit(NgramSettings(), work / "baseline")}
-    )
-    raw["model"] = fit(task.model, work / "bundle" / MODEL)
-    labels = class_numbers(held, classes)
-    held_out = HeldOut(held["split"].to_numpy(), held["patient"].to_numpy(), labels, raw)
-    held_out.save(work / "bundle" / SCORES)
+    if not isinstance(task.model, NgramSettings):
+        log.info("Fitting the baseline.")
+        regression = work / "baseline"
+        baseline = NgramSettings(fewest_patients=task.model.fewest_patients)
+        models["baseline"] = fit(baseline, lesson, regression)
+    log.info("Fitting the %s model on %s examples.", task.model.kind, f"{len(lesson.index):,}")
+    models["model"] = fit(task.model, lesson, work / "bundle" / MODEL)
+    return models, Sparse(regression)

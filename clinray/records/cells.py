@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from clinray.runtime.errors import UserError
 
@@ -14,10 +16,16 @@ YES_OR_NO = {
 }
 
 
-def trimmed(cells: pd.Series) -> pd.Series:
+def trim(cells: pa.Array) -> pa.Array:
     """Without the spaces around, and null where the cell only says that it is empty."""
-    cells = cells.astype("string").str.strip()
-    return cells.mask(cells.str.lower().isin(BLANKS))
+    cells = pc.utf8_trim_whitespace(cells)
+    blank = pc.is_in(pc.utf8_lower(cells), pa.array(BLANKS, cells.type))
+    return pc.if_else(blank, pa.scalar(None, cells.type), cells)
+
+
+def trimmed(cells: pd.Series) -> pd.Series:
+    as_text = pa.array(cells.astype("string"), pa.large_string())
+    return pd.Series(trim(as_text), cells.index, dtype="string")
 
 
 def class_names(cells: pd.Series) -> pd.Series:
@@ -42,8 +50,8 @@ def find_class(name: str, classes: Sequence[str], key: str) -> int:
     raise UserError(f"{key}: there is no class '{name}'. The classes are: {', '.join(classes)}.")
 
 
-def patient_ids(cells: pd.Series) -> pd.Series:
-    """pandas writes 123 as 123.0 if its column has a blank, and that is still one patient."""
+def shared_ids(cells: pd.Series) -> pd.Series:
+    """Of patients or admissions. pandas writes 123 as 123.0 if its column has a blank."""
     return trimmed(cells).str.replace(r"^(\d+)\.0$", r"\1", regex=True)
 
 

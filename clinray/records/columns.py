@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from clinray.runtime.errors import UserError, did_you_mean
 
 # Anything else in a header could be an id or a part of a note.
-LIKE_A_NAME = re.compile(r"[A-Za-z][A-Za-z_ .-]{0,30}\d{0,2}")
+LIKE_A_NAME = re.compile(r"[A-Za-z][A-Za-z_ ./-]{0,30}\d{0,2}")
 MOST_NAMES_SHOWN = 20
 
 

@@ -6,7 +6,7 @@ quote the row. The standard library's strict mode does neither.
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
 from clinray.records.columns import Wanted
@@ -24,9 +24,8 @@ def delimited_rows(
 ) -> Iterator[Row]:
     """The wanted cells of each row, with its number as a spreadsheet shows it."""
     head = list(islice(lines, HEADER_WITHIN_LINES))
-    above, header, dialect = _find_header(head, wanted)
-    # Further down, a line that names only some of the columns could be a line of a note.
-    places = wanted.locate(header, source, may_show=above == 0)
+    above, header, dialect = find_header(head, wanted)
+    places = locate(above, header, wanted, source)
     named = max(i for i, name in enumerate(header) if name.strip()) + 1
     width = None
     csv.field_size_limit(max(csv.field_size_limit(), longest_cell))
@@ -54,10 +53,16 @@ def delimited_rows(
         raise UserError(f"{source}, row {number + 1}: {_explain(error, longest_cell)}") from None
 
 
-def _find_header(head: list[str], wanted: Wanted) -> tuple[int, list[str], type[csv.Dialect]]:
-    """The first line that names the most of the wanted columns."""
+def locate(above: int, header: list[str], wanted: Wanted, source: str) -> dict[str, int]:
+    # Further down, a line that names only some of the columns could be a line of a note.
+    return wanted.locate(header, source, may_show=above == 0)
+
+
+def find_header(lines: Iterable[str], wanted: Wanted) -> tuple[int, list[str], type[csv.Dialect]]:
+    """The first line that names the most of the wanted columns: the lines above it, its cells
+    and its dialect."""
     best: tuple[int, list[str], type[csv.Dialect]] = (0, [], csv.excel)
-    for above, line in enumerate(head):
+    for above, line in enumerate(islice(lines, HEADER_WITHIN_LINES)):
         if len(line) > LONGEST_HEADER:
             continue
         try:

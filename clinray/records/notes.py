@@ -1,10 +1,7 @@
-"""The adapter for a table of notes: one pass over its files, into records bucketed by patient."""
+"""The adapter for a table of notes: one pass over its files, into records."""
 
-import math
-import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -14,19 +11,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from clinray.records.cells import patient_ids, refuse_any, refuse_repeats, trimmed
-from clinray.records.columns import Wanted
+from clinray.records.buckets import BYTES_A_SECOND, Part, Records, count_buckets, write_buckets
+from clinray.records.cells import refuse_any, refuse_repeats, shared_ids, trim, trimmed
+from clinray.records.columns import Wanted, fold
+from clinray.records.schemas import SCHEMAS, TEXT
 from clinray.records.sources import list_files, partition_values, text_bytes
-from clinray.records.tables import read_table
+from clinray.records.tables import column_names, read_table
+from clinray.records.times import TimeReader, end_of_day, is_midnight
 from clinray.runtime.settings import Settings
 from clinray.runtime.stages import fan_out, worth_ray
 
-NOTES = pa.schema([("note_id", pa.large_string()), ("text", pa.large_string())])
-
-BUCKET_BYTES = 16_000_000
-MOST_BUCKETS = 128  # each is an open file
+NOTES = SCHEMAS["notes"]
+IDS = {"note_id": trimmed, "patient_id": shared_ids, "admission_id": shared_ids}
+PLACE = ["file", "row"]
 TASK_BYTES = 128_000_000
-BYTES_A_SECOND = 30_000_000
 CURE = "Rename the column, or say which one it is, as in `--column text=REPORT`."
 
 
@@ -36,7 +34,9 @@ class NoteColumns(Settings):
     note_id: str = "note_id"
     text: str = "text"
     patient_id: str = "patient_id"
+    admission_id: str = "admission_id"
     time: str = "time"
+    note_type: str = "note_type"
     split: str = "split"
 
     def wanted(self, *required: str, optional: tuple[str, ...] = (), **renamed: str) -> Wanted:
@@ -44,75 +44,56 @@ class NoteColumns(Settings):
         names = {**self.model_dump(), **renamed}
         named = [name for name in optional if names[name] != name]
         needed = tuple(dict.fromkeys(["note_id", "text", *required, *named]))
-        rest = tuple(
-            name for name in dict.fromkeys(["patient_id", *optional]) if name not in needed
-        )
-        return Wanted(needed, rest, names, CURE)
+        rest = dict.fromkeys(["patient_id", *optional])
+        return Wanted(needed, tuple(name for name in rest if name not in needed), names, CURE)
+
+    def all_of(self, source: Path) -> Wanted:
+        """Every column of `source`, since any could be a later task's label."""
+        wanted = self.wanted(optional=tuple(type(self).model_fields))
+        taken = {"", *PLACE, *map(fold, wanted.names), *map(fold, wanted.renamed.values())}
+        others = {
+            fold(name): name
+            for path in list_files(source)
+            for name in (*column_names(path, wanted), *partition_values(path, source))
+            if fold(name) not in taken
+        }
+        return replace(wanted, optional=(*wanted.optional, *others.values()))
 
 
-@dataclass(frozen=True)
-class Records:
-    """Notes on disk, and a catalogue of them that holds all but their text."""
-
-    catalogue: pd.DataFrame
-    buckets: list[list[str]]
-    on_ray: bool
-
-
-def ingest_notes(source: Path, wanted: Wanted, folder: Path) -> Records:
-    """Read all of `source`, so that a damaged file is refused before any result is written."""
+def ingest_notes(source: Path, wanted: Wanted, out: Path) -> tuple[Records, pd.DataFrame]:
+    """The records, and a catalogue with each note's ids, place and other columns, but no text."""
     files = list_files(source)
     sizes = np.array([text_bytes(path) for path in files])
-    n_buckets = min(MOST_BUCKETS, max(1, math.ceil(sizes.sum() / BUCKET_BYTES)))
-    on_ray = worth_ray(sizes.sum() / BYTES_A_SECOND)
     tasks = pd.Series(map(str, files)).groupby((sizes.cumsum() - sizes) // TASK_BYTES)
     blocks = [pa.table({"file": group.tolist()}) for _, group in tasks]
-    folder.mkdir(parents=True)
-    stage = partial(_ingest_files, source, wanted, folder, n_buckets)
-    tables = [_empty_catalogue(wanted), *fan_out(stage, blocks, on_ray=on_ray)]
-    catalogue = pa.concat_tables(tables).to_pandas().sort_values(["file", "row"])
-    buckets = [sorted(parts.unique()) for _, parts in catalogue.groupby("bucket")["part"]]
-    catalogue = catalogue.drop(columns=["bucket", "part"]).reset_index(drop=True)
+    stage = partial(_ingest_files, source, wanted, out, count_buckets(sizes.sum()))
+    results = fan_out(stage, blocks, on_ray=worth_ray(sizes.sum() / BYTES_A_SECOND))
+    parts = [Part.model_validate_json(p) for r in results for p in r["part"].to_pylist() if p]
+    records = Records(
+        source="notes", text_bytes=int(sizes.sum()), tables=("notes",), parts=tuple(parts)
+    )
+
+    schema = _schema(wanted)
+    listed = [*IDS, *schema.names[len(NOTES) :]]
+    read = [pq.ParquetFile(out / part.file).read(listed) for part in parts]
+    catalogue = pa.concat_tables([schema.empty_table().select(listed), *read]).to_pandas()
+    catalogue = catalogue.sort_values(PLACE, ignore_index=True)
     _check_ids(catalogue)
-    return Records(catalogue, buckets, on_ray)
+    return records, catalogue
 
 
-def with_clean_ids(notes: pa.Table) -> pa.Table:
-    for name, clean in (("note_id", trimmed), ("patient_id", patient_ids)):
-        ids = pa.array(clean(notes[name].to_pandas()), pa.large_string())
-        notes = notes.set_column(notes.column_names.index(name), name, ids)
-    return notes
-
-
-def _empty_catalogue(wanted: Wanted) -> pa.Table:
-    strings = [(name, pa.large_string()) for name in wanted.names if name != "text"]
-    places = [("row", pa.int64()), ("file", pa.large_string())]
-    parts = [("bucket", pa.int64()), ("part", pa.large_string())]
-    return pa.schema(strings + places + parts).empty_table()
+def _schema(wanted: Wanted) -> pa.Schema:
+    others = [(name, TEXT) for name in wanted.names if name not in NOTES.names]
+    return pa.schema([*NOTES, *others, ("file", TEXT), ("row", pa.int64())])
 
 
 def _ingest_files(
-    source: Path, wanted: Wanted, folder: Path, n_buckets: int, block: pa.Table
+    source: Path, wanted: Wanted, out: Path, buckets: int, block: pa.Table
 ) -> pa.Table:
-    # A task that Ray retries writes new files, and only those it returns are ever read.
-    attempt = uuid.uuid4().hex
-    catalogue = [_empty_catalogue(wanted)]
-    writers: dict[int, pq.ParquetWriter] = {}
-    with ExitStack() as open_files:
-        for file in block["file"].to_pylist():
-            for notes in map(with_clean_ids, _read(Path(file), source, wanted)):
-                owners = pc.coalesce(notes["patient_id"], notes["note_id"], "").to_numpy()
-                buckets = pd.util.hash_array(owners) % n_buckets
-                for bucket in np.unique(buckets).tolist():
-                    part = folder / f"{bucket}-{attempt}.parquet"
-                    if bucket not in writers:
-                        writer = pq.ParquetWriter(part, NOTES, use_dictionary=False)
-                        writers[bucket] = open_files.enter_context(writer)
-                    rows = notes.filter(buckets == bucket)
-                    writers[bucket].write_table(rows.select(NOTES.names))
-                    rows = _with_constants(rows, file=file, bucket=bucket, part=str(part))
-                    catalogue.append(rows.select(catalogue[0].schema.names))
-    return pa.concat_tables(catalogue, promote_options="permissive")
+    files = block["file"].to_pylist()
+    batches = (notes for file in files for notes in _read(Path(file), source, wanted))
+    parts = write_buckets(batches, "notes", out, buckets)
+    return pa.table({"part": ["", *(part.model_dump_json() for part in parts)]})
 
 
 def _read(path: Path, source: Path, wanted: Wanted) -> Iterator[pa.Table]:
@@ -124,19 +105,24 @@ def _read(path: Path, source: Path, wanted: Wanted) -> Iterator[pa.Table]:
         required=tuple(name for name in wanted.required if name not in fixed),
         optional=tuple(name for name in wanted.optional if name not in fixed),
     )
-    return (_with_constants(notes, **fixed) for notes in read_table(path, in_file))
-
-
-def _with_constants(table: pa.Table, **values: object) -> pa.Table:
-    for name, value in values.items():
-        kind = pa.int64() if isinstance(value, int) else pa.large_string()
-        table = table.append_column(name, pa.repeat(pa.scalar(value, kind), len(table)))
-    return table
+    constants = dict.fromkeys(NOTES.names) | fixed | {"file": str(path)}
+    read_times = TimeReader(str(path))
+    for batch in read_table(path, in_file):
+        columns = {
+            name: pa.chunked_array([pa.repeat(pa.scalar(value, TEXT), len(batch))])
+            for name, value in constants.items()
+        }
+        columns |= dict(zip(batch.column_names, batch.columns, strict=True))
+        columns |= {name: clean(columns[name].to_pandas()) for name, clean in IDS.items()}
+        times = read_times(columns["time"], batch["row"])
+        columns["time"] = pc.if_else(is_midnight(times), end_of_day(times), times)
+        columns["note_type"] = pc.utf8_lower(trim(columns["note_type"]))
+        yield pa.table(columns).select(_schema(wanted).names).cast(_schema(wanted))
 
 
 def _check_ids(catalogue: pd.DataFrame) -> None:
     refuse_any(catalogue, catalogue["note_id"].isna(), "no note_id. Give every note one.")
-    for name in ("note_id", "patient_id"):
+    for name in IDS:
         refuse_any(
             catalogue,
             catalogue[name].str.fullmatch(r"\d([.,]\d+)?[eE]\+\d+"),

@@ -1,6 +1,7 @@
 """An output folder: Parquet parts that readers can open at any moment."""
 
 import json
+import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -14,12 +15,18 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
+from clinray.records.schemas import SCHEMAS
 from clinray.runtime.errors import UserError
 from clinray.runtime.storage import exclusive, whole_or_nothing
 
 FORMAT_VERSION = 1
 MANIFEST = "clinray.json"
-RESULTS = ("predictions", "embeddings", "rejected")
+RESULTS = {
+    "score": ("predictions", "rejected"),
+    "embed": ("embeddings", "rejected"),
+    "cohort": ("examples", "excluded"),
+    "ingest": tuple(SCHEMAS),
+}
 SECONDS_BETWEEN_PARTS = 10
 TIMESTAMP = pa.timestamp("us", "UTC")
 
@@ -67,6 +74,8 @@ class Parts:
 
     def is_latest(self, rows: pd.DataFrame, key: str, columns: list[str]) -> np.ndarray:
         """Whether the last stored row for each of `rows` has the same values in `columns`."""
+        if rows.empty:
+            return np.zeros(0, bool)
         parts = ds.dataset(list(map(str, self.files())), self.schema, format="parquet")
         try:
             stored = parts.to_table([key, *columns], _among(key, rows[key])).to_pandas()
@@ -87,9 +96,46 @@ class Parts:
                 self._write(part.to_table(filter=~_among(key, ids)), file)
 
     def _write(self, table: pa.Table, file: Path) -> None:
-        schema = self.schema.with_metadata({"clinray_format_version": str(FORMAT_VERSION)})
         with whole_or_nothing(file, staging=self.folder.parent) as draft:
-            pq.write_table(table.cast(schema), draft)
+            write_part(table.cast(self.schema), draft)
+
+
+def write_part(table: pa.Table, file: Path) -> None:
+    file.parent.mkdir(exist_ok=True)
+    metadata = {"clinray_format_version": str(FORMAT_VERSION)}
+    pq.write_table(table.replace_schema_metadata(metadata), file)
+
+
+def own_entries(folder: Path) -> set[str]:
+    """The names in an output folder that clinray wrote as results."""
+    try:
+        return {MANIFEST, *RESULTS.get(json.loads((folder / MANIFEST).read_bytes())["job"], ())}
+    except (ValueError, KeyError, TypeError):
+        return {MANIFEST}
+
+
+@contextmanager
+def replacing(folder: Path, job: str, **owner: object) -> Iterator[Path]:
+    """A place to write a job's whole result, which then replaces the one in `folder`."""
+    if folder.is_dir() and not (folder / MANIFEST).exists() and any(folder.glob("[!.]*")):
+        raise UserError(f"{folder} holds other files. Give a new or empty folder.")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    if not folder.exists():
+        folder.mkdir(mode=0o700)  # it will hold notes
+    staging = folder / ".staging"
+    with claim(folder, {"job": job, **owner}):
+        shutil.rmtree(staging, ignore_errors=True)
+        staging.mkdir()
+        try:
+            yield staging
+            for name in RESULTS.get(job, ()):
+                shutil.rmtree(folder / name, ignore_errors=True)
+            for file in sorted(staging.rglob("*"), key=lambda path: path.name == MANIFEST):
+                if file.is_file():
+                    (folder / file.relative_to(staging)).parent.mkdir(exist_ok=True)
+                    file.replace(folder / file.relative_to(staging))
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
 
 
 def _among(key: str, ids: pd.Series) -> ds.Expression:

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from urllib.parse import unquote
 
-from clinray.records.outputs import MANIFEST, RESULTS
+from clinray.records.outputs import MANIFEST, own_entries
 from clinray.records.tables import DELIMITED, FORMATS, JSON_LINES, PARQUET, format_of
 from clinray.runtime.errors import UserError
 from clinray.runtime.progress import log
@@ -41,7 +41,7 @@ def visible_files(source: Path) -> list[Path]:
             folders.clear()
             continue
         visited.add(real)
-        ours = {MANIFEST, *RESULTS} if MANIFEST in names else set()
+        ours = own_entries(Path(folder)) if MANIFEST in names else set()
         folders[:], names = (
             sorted(n for n in listed if not n.startswith((".", "_", "~$")) and n not in ours)
             for listed in (folders, names)

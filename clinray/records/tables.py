@@ -5,6 +5,7 @@ import io
 import json
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any
@@ -13,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from clinray.records.columns import Wanted
-from clinray.records.delimited import Row, delimited_rows
+from clinray.records.delimited import Row, delimited_rows, find_header
 from clinray.runtime.errors import UserError
 
 DELIMITED = (".csv", ".tsv", ".tab", ".psv", ".txt")
@@ -33,13 +34,35 @@ def format_of(path: Path) -> str:
 
 def read_table(path: Path, wanted: Wanted) -> Iterator[pa.Table]:
     """Batches with every wanted column, null where the file lacks it, and each `row`'s number."""
+    with opened(path) as file:
+        yield from _batches_of(file, format_of(path), wanted, str(path))
+
+
+def column_names(path: Path, wanted: Wanted) -> list[str]:
+    """The columns that hold single values. `wanted` tells the header from what is above it."""
+    with opened(path) as file:
+        if format_of(path) in PARQUET:
+            return [f.name for f in pq.read_schema(file) if not pa.types.is_nested(f.type)]
+        if format_of(path) in DELIMITED:
+            return find_header(lines_of(file, str(path)), wanted)[1]
+        flat: dict[str, bool] = {}
+        for _, record in _json_objects(lines_of(file, str(path)), str(path)):
+            flat |= {
+                k: flat.get(k, True) and not isinstance(v, list | dict) for k, v in record.items()
+            }
+        return [name for name in flat if flat[name]]
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Any]:
+    """The file's bytes, unpacked. What goes wrong in reading them is told as the user's mistake."""
     if not path.is_file():
         raise UserError(f"{path} is not a file. Check the path.")
     if format_of(path) not in DELIMITED + JSON_LINES + PARQUET:
         raise UserError(f"{path} is not in a format that can be read. Save it as {FORMATS}.")
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            yield from _batches_of(file, format_of(path), wanted, str(path))
+            yield file
     except UnicodeError:
         raise UserError(
             f"{path} is not UTF-8 text. Save it as UTF-8 (in Excel, 'CSV UTF-8')."
@@ -77,13 +100,13 @@ def as_strings(table: pa.Table, wanted: Wanted, source: str, first_row: int = 1)
 def _batches_of(file: Any, kind: str, wanted: Wanted, source: str) -> Iterator[pa.Table]:
     if kind in PARQUET:
         return _parquet_batches(file, wanted, source)
-    lines = _lines(file, source)
+    lines = lines_of(file, source)
     if kind in JSON_LINES:
         return _batched(_json_rows(lines, wanted, source), wanted)
     return _batched(delimited_rows(lines, wanted, source, LONGEST_CELL), wanted)
 
 
-def _lines(file: IO[bytes], source: str) -> Iterator[str]:
+def lines_of(file: IO[bytes], source: str) -> Iterator[str]:
     with io.TextIOWrapper(file, encoding="utf-8-sig", newline="") as text:
         while line := text.readline(LONGEST_LINE):
             if len(line) == LONGEST_LINE:
@@ -103,21 +126,28 @@ def _parquet_batches(file: IO[bytes], wanted: Wanted, source: str) -> Iterator[p
         row += len(batch)
 
 
-def _json_rows(lines: Iterator[str], wanted: Wanted, source: str) -> Iterator[Row]:
-    places_in = lru_cache(maxsize=64)(lambda keys: wanted.find(keys, source))
-    seen: dict[str, str] = {}  # JSON may leave a null out, so a column can first appear late
-    keys = None
+def _json_objects(lines: Iterator[str], source: str) -> Iterator[tuple[int, dict[str, Any]]]:
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
         try:
             record = json.loads(line, parse_int=str, parse_float=str, parse_constant=lambda _: None)
-            keys, values = tuple(record.keys()), tuple(record.values())
-        except (ValueError, RecursionError, AttributeError):
+        except (ValueError, RecursionError):
+            record = None
+        if not isinstance(record, dict):
             raise UserError(
                 f"{source}, row {number}: not a whole JSON object. If the file is truncated, "
                 "copy it again. If not, write one object a line."
-            ) from None
+            )
+        yield number, record
+
+
+def _json_rows(lines: Iterator[str], wanted: Wanted, source: str) -> Iterator[Row]:
+    places_in = lru_cache(maxsize=64)(lambda keys: wanted.find(keys, source))
+    seen: dict[str, str] = {}  # JSON may leave a null out, so a column can first appear late
+    keys = None
+    for number, record in _json_objects(lines, source):
+        keys, values = tuple(record.keys()), tuple(record.values())
         cells: dict[str, str | None] = {}
         for name, place in places_in(keys).items():
             if isinstance(value := values[place], list | dict):

@@ -9,10 +9,11 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from clinray.cohorts.labels import Classes
+from clinray.cohorts.labels import Targets
 from clinray.decisions.costs import REVIEW
 from clinray.decisions.policy import Policy
 from clinray.models.interface import Model, model_class
+from clinray.registry.study import Study
 from clinray.runtime.errors import UserError
 from clinray.runtime.settings import Settings
 from clinray.tasks.task import Task
@@ -23,23 +24,20 @@ MODEL = "model"
 SCORES = "scores.parquet"
 
 
-class Provenance(Settings):
-    """What the weights came from. New thresholds leave it as it is."""
-
-    run_id: str
-    data_fingerprint: str
-    counts: dict[str, dict[str, int]]  # by split and class
-    left_out: dict[str, int]
-
-
 class Manifest(Settings):
     format_version: int = FORMAT_VERSION
     run_id: str
+    trained_in: str  # the run that fitted the weights, which new thresholds do not change
     task: Task
     classes: tuple[str, ...]
-    policy: Policy
-    trained: Provenance
+    policies: dict[str, Policy]  # by target
+    study: Study
     checksums: dict[str, str] = {}
+
+    @property
+    def targets(self) -> Targets:
+        two_sided = all(policy.prices.two_sided for policy in self.policies.values())
+        return Targets(tuple(self.policies), self.classes, two_sided)
 
 
 @dataclass(frozen=True)
@@ -73,8 +71,8 @@ class Bundle:
         return cls(folder, manifest)
 
     @property
-    def classes(self) -> Classes:
-        return Classes(self.manifest.classes, self.manifest.policy.prices.two_sided)
+    def targets(self) -> Targets:
+        return self.manifest.targets
 
     def model(self) -> Model:
         return model_class(self.manifest.task.model.kind)(self.folder / MODEL)
@@ -88,16 +86,20 @@ class Bundle:
             *(pa.field(f"p_{name}", pa.float64()) for name in self.manifest.classes),
         ]
 
+    def decide(self, raw: np.ndarray) -> np.ndarray:
+        """(examples, targets): a class's number, or REVIEW."""
+        policies = self.manifest.policies.values()
+        return np.column_stack([policy.decide(raw[:, t]) for t, policy in enumerate(policies)])
+
     def answer(self, raw: np.ndarray) -> dict[str, pa.Array]:
-        """From the model's probabilities to what a user sees."""
-        policy = self.manifest.policy
-        calibrated = policy.calibrator(raw)
-        decisions = policy.thresholds.decide(calibrated, policy.prices)
+        """From the model's probabilities to what a user sees: a row for each example and target."""
+        policies, decisions = self.manifest.policies, self.decide(raw).ravel()
+        calibrated = np.stack([p.calibrator(raw[:, t]) for t, p in enumerate(policies.values())], 1)
         review = decisions == REVIEW
         columns = [
-            pa.repeat(self.manifest.task.label.column, len(raw)),
+            pa.array(list(policies) * len(raw), pa.string()),
             pa.array(self.manifest.classes).take(pa.array(decisions, mask=review)),
-            *map(pa.array, [review, *calibrated.T]),
+            *map(pa.array, [review, *calibrated.reshape(-1, raw.shape[2]).T]),
         ]
         return {f.name: column for f, column in zip(self.answer_fields, columns, strict=True)}
 

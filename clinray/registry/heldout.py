@@ -10,35 +10,39 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from clinray.records.lists import unnest
+
+SCORERS = ("model", "baseline")
+
 
 @dataclass(frozen=True)
 class HeldOut:
-    """`raw` has the uncalibrated probabilities of the `model` and, if it is another, the
-    `baseline`."""
-
-    splits: np.ndarray
-    patients: np.ndarray
-    labels: np.ndarray
+    cases: pd.DataFrame  # split, patient, and the subgroups
+    labels: np.ndarray  # (cases, targets)
+    # (cases, targets, classes) before calibration, for each of SCORERS that there is.
     raw: dict[str, np.ndarray]
 
     def take(self, rows: np.ndarray) -> Self:
         """These rows, with their patients numbered afresh."""
-        raw = {name: probabilities[rows] for name, probabilities in self.raw.items()}
-        patients = pd.factorize(self.patients[rows])[0]
-        return type(self)(self.splits[rows], patients, self.labels[rows], raw)
+        cases = self.cases.iloc[rows].reset_index(drop=True)
+        cases = cases.assign(patient=pd.factorize(cases["patient"])[0])
+        return type(self)(cases, self.labels[rows], {k: p[rows] for k, p in self.raw.items()})
 
     def split(self, name: str) -> Self:
-        return self.take(self.splits == name)
+        return self.take(np.flatnonzero(self.cases["split"] == name))
 
     def save(self, file: Path) -> None:
         # In order of score, as the order of the ids could link a row to its patient.
-        rows = self.take(np.argsort(self.raw["model"][:, 0]))
-        columns = {"split": rows.splits, "patient": rows.patients, "label": rows.labels}
-        pq.write_table(pa.table(columns | {name: list(p) for name, p in rows.raw.items()}), file)
+        rows = self.take(np.argsort(self.raw["model"][:, 0, 0]))
+        arrays = {"labels": rows.labels, **rows.raw}
+        lists = {name: list(a.reshape(len(a), -1)) for name, a in arrays.items()}
+        pq.write_table(pa.table({**rows.cases, **lists}), file)
 
     @classmethod
     def load(cls, file: Path) -> Self:
         table = pq.ParquetFile(file).read()
-        columns = {name: table[name].to_numpy() for name in table.column_names}
-        splits, patients, labels = (columns.pop(name) for name in ("split", "patient", "label"))
-        return cls(splits, patients, labels, {name: np.stack(p) for name, p in columns.items()})
+        lists = [name for name in ("labels", *SCORERS) if name in table.column_names]
+        flat = {name: unnest(table[name])[0].to_numpy() for name in lists}
+        labels = flat.pop("labels").reshape(len(table), -1)
+        raw = {name: values.reshape(*labels.shape, -1) for name, values in flat.items()}
+        return cls(table.drop_columns(lists).to_pandas(), labels, raw)

@@ -11,16 +11,18 @@ from typing import Any
 import pandas as pd
 
 import clinray
-from clinray.registry.bundle import Bundle, Provenance
+from clinray.registry.bundle import Bundle
 from clinray.registry.store import artifact_root, mlflow_client, registered_model
+from clinray.registry.study import Study
 from clinray.runtime.errors import UserError
 from clinray.tasks.task import Task
 
 # What the copy of clinray inside a model imports. It is not listed itself, as it is on no index.
 REQUIREMENTS = (
-    "filelock mlflow numpy pandas pyarrow pydantic rich safetensors scipy tokenizers torch "
-    "transformers"
+    "filelock mlflow numpy pandas pyarrow pydantic rich safetensors scikit-learn scipy "
+    "snowballstemmer tokenizers torch transformers"
 )
+LONGEST_PARAMETER = 6000
 
 
 @dataclass(frozen=True)
@@ -31,13 +33,16 @@ class Run:
     def log_parameters(self, settings: Mapping[str, Any]) -> None:
         from mlflow.entities import Param
 
-        flat = pd.json_normalize(dict(settings)).to_dict("records")[0]
-        self.client.log_batch(self.id, params=[Param(k, str(v)) for k, v in flat.items()])
+        flat = pd.json_normalize(dict(settings), max_level=1).to_dict("records")[0]
+        self.client.log_batch(
+            self.id, params=[Param(k, str(v)[:LONGEST_PARAMETER]) for k, v in flat.items()]
+        )
 
-    def log_task(self, task: Task, trained: Provenance) -> None:
-        sizes = {split: sum(counts.values()) for split, counts in trained.counts.items()}
-        data = {"data_fingerprint": trained.data_fingerprint, "examples": sizes}
-        self.log_parameters({**task.model_dump(mode="json"), **data, "trained_in": trained.run_id})
+    def log_task(self, task: Task, study: Study, trained_in: str) -> None:
+        splits = next(iter(study.counts.values()))
+        sizes = {split: sum(counts.values()) for split, counts in splits.items()}
+        data = {"data_fingerprint": study.data_fingerprint, "examples": sizes}
+        self.log_parameters({**task.model_dump(mode="json"), **data, "trained_in": trained_in})
 
     def log_curves(self, points: Iterable[tuple[str, int, float]]) -> None:
         from mlflow.entities import Metric
@@ -46,7 +51,7 @@ class Run:
         self.client.log_batch(self.id, [Metric(name, y, now, step) for name, step, y in points])
 
     def log_trials(self, trials: pd.DataFrame) -> None:
-        numbers = trials.drop(columns="method").astype(float).stack().dropna()
+        numbers = trials.drop(columns=["method", "target"]).astype(float).stack().dropna()
         self.log_curves((f"trial_{name}", step, y) for (step, name), y in numbers.items())
         self.client.log_text(self.id, trials.to_csv(index_label="trial"), "trials.csv")
 

@@ -6,7 +6,12 @@ from functools import cached_property
 
 import numpy as np
 import sklearn
-from sklearn.metrics import average_precision_score, brier_score_loss, roc_auc_score
+from sklearn.metrics import (
+    average_precision_score,
+    brier_score_loss,
+    precision_recall_fscore_support,
+    roc_auc_score,
+)
 
 from clinray.decisions.costs import REVIEW
 from clinray.decisions.policy import Policy
@@ -81,6 +86,38 @@ class Outcome:
             figures["npv"] = mean(right, self.decisions == 0)
             figures["sensitivity"] = mean(self.decisions != 0, self.labels == 1)
         return figures
+
+
+def macro_auroc(probabilities: np.ndarray, labels: np.ndarray) -> float:
+    return float(np.mean([roc_auc_score(labels == k, probabilities[:, k]) for k in set(labels)]))
+
+
+def at_prevalence(
+    probabilities: np.ndarray, labels: np.ndarray, balanced: bool, assumed: np.ndarray | None = None
+) -> dict[str, float]:
+    """How calling the likeliest class does: for the second of two classes, or as a mean over more.
+
+    If `balanced`, cases are weighted to make the classes equally common, and the probabilities
+    are moved to match from the shares that they `assumed`, by default the real ones.
+    """
+    classes = np.arange(probabilities.shape[1])
+    shares = np.bincount(labels, minlength=len(classes)).clip(min=1) / len(labels)
+    weights = 1 / shares[labels] if balanced else None
+    if balanced:
+        probabilities = probabilities / (shares if assumed is None else assumed)
+        probabilities /= probabilities.sum(axis=1, keepdims=True)
+    called = probabilities.argmax(axis=1)
+    measured = [1] if len(classes) == 2 else np.unique(labels)
+    precision, recall, f1, _ = precision_recall_fscore_support(
+        labels, called, labels=measured, average="macro", sample_weight=weights, zero_division=0
+    )
+    return {
+        "f1": f1,
+        "precision": precision,
+        "recall": recall,
+        "accuracy": float(np.average(called == labels, weights=weights)),
+        "brier": brier_score_loss(labels, probabilities, sample_weight=weights, labels=classes),
+    }
 
 
 def bootstrap(outcomes: dict[str, Outcome], patients: np.ndarray) -> dict[str, dict[str, Estimate]]:

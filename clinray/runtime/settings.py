@@ -1,9 +1,9 @@
 """Typed settings, whose mistakes are told in the user's terms."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, model_validator
 
 from clinray.runtime.errors import UserError, did_you_mean
 
@@ -20,6 +20,22 @@ class Settings(BaseModel):
                 cure = cure or f" The keys here are: {', '.join(cls.model_fields)}."
                 raise ValueError(f"unknown key '{key}'.{cure}")
         return given
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _as_typed(cls, given: Any, validate: Callable[[Any], Any]) -> Any:
+        """People type a list of one without its brackets, and keywords with capitals."""
+        try:
+            return validate(given)
+        except ValidationError as error:
+            fault = error.errors()[0]["type"]
+            if isinstance(given, str) and fault == "tuple_type":
+                return cls._as_typed([given], validate)
+            if isinstance(given, str) and fault == "literal_error":
+                return validate(given.lower())
+            if isinstance(given, list) and fault == "literal_error":
+                return validate([str(keyword).lower() for keyword in given])
+            raise
 
     @classmethod
     def parse(cls, given: Any, source: str) -> Self:

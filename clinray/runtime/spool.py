@@ -10,11 +10,14 @@ import pyarrow as pa
 
 def stow(table: pa.Table, folder: Path) -> dict[str, pa.Array]:
     """Write one part, and return the place of each row."""
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     part = str(folder / f"{uuid.uuid4().hex}.arrow")
     with pa.ipc.new_file(part, table.schema) as writer:
         writer.write_table(table.combine_chunks())
-    return {"part": pa.repeat(part, len(table)), "offset": pa.arange(0, len(table))}
+    return {
+        "part": pa.repeat(pa.scalar(part, pa.large_string()), len(table)),
+        "offset": pa.arange(0, len(table)),
+    }
 
 
 def fetch(places: pa.Table) -> pa.Table:

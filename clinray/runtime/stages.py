@@ -4,6 +4,7 @@ runs in this process just as well."""
 import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import pyarrow as pa
@@ -25,12 +26,23 @@ def worth_ray(seconds_here: float) -> bool:
     return is_remote() or bool(seconds_here > RAY_FROM_SECONDS)
 
 
-def fan_out(stage: Stage, blocks: Sequence[pa.Table], *, on_ray: bool) -> Iterator[pa.Table]:
+def fan_out(
+    stage: Stage, blocks: Sequence[pa.Table], *, on_ray: bool, use_gpus: bool = False
+) -> Iterator[pa.Table]:
     """Run `stage` on each block. Results come in any order."""
     if not on_ray or not blocks:
-        return map(stage, blocks)
-    connect()
-    return _results(_dataset(blocks).map_batches(_Call(stage).run, **WHOLE_BLOCKS))
+        return _on_threads(stage, blocks)
+    resources = {"num_gpus": 1, "num_cpus": 1} if connect().gpus and use_gpus else {}
+    return _results(_dataset(blocks).map_batches(_Call(stage).run, **resources, **WHOLE_BLOCKS))
+
+
+def _on_threads(stage: Stage, blocks: Sequence[pa.Table]) -> Iterator[pa.Table]:
+    """Arrow lets go of the interpreter, so even a job too short for Ray uses several cores."""
+    if len(blocks) < 2:
+        yield from map(stage, blocks)
+        return
+    with ThreadPoolExecutor(min(MOST_THREADS, pa.cpu_count())) as pool:
+        yield from pool.map(stage, blocks)
 
 
 def through_model(

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from clinray.models.settings import KINDS
-from clinray.runtime.errors import UserError
+from clinray.runtime.errors import UserError, did_you_mean
 from clinray.runtime.storage import PathLike, local_path
 from clinray.tasks.task import Task
 
@@ -32,11 +32,21 @@ class _Loader(yaml.BaseLoader):
         return None if not node.style and node.value in ("", "~", "null") else node.value
 
 
-def load_task(file: PathLike, changes: Mapping[str, Any] | None = None) -> Task:
-    """`changes` maps dotted keys, such as `model.epochs`, to values."""
-    path = local_path(file)
+def built_in_tasks() -> dict[str, Path]:
+    files = Path(__file__).with_name("built_in").glob("*.yaml")
+    return dict(sorted((file.stem, file) for file in files))
+
+
+def load_task(task: PathLike, changes: Mapping[str, Any] | None = None) -> Task:
+    """`task` is a file or a built-in name. `changes` maps dotted keys, such as `model.epochs`, to
+    values."""
+    path = local_path(task)
     if not path.is_file():
-        raise UserError(f"There is no task file at {path}. Check the path.")
+        built_in = built_in_tasks()
+        if str(task) not in built_in:
+            cure = did_you_mean(str(task), built_in) or " `clinray tasks` lists the built-in ones."
+            raise UserError(f"There is no task file at {path}.{cure}")
+        path = built_in[str(task)]
     if path.stat().st_size > LARGEST_FILE:
         raise UserError(f"{path} is too large to be a task file. The notes go after --data.")
     given = parse_yaml(path.read_bytes(), str(path))
@@ -45,7 +55,9 @@ def load_task(file: PathLike, changes: Mapping[str, Any] | None = None) -> Task:
     _anchor(given, path.parent)
     changes = changes or {}
     # Trying another kind should not mean deleting the keys of the file's own.
-    if (kind := KINDS.get(str(changes.get("model.kind")))) and isinstance(given.get("model"), dict):
+    if (kind := KINDS.get(str(changes.get("model.kind")).lower())) and isinstance(
+        given.get("model"), dict
+    ):
         foreign = {key for other in KINDS.values() for key in other.model_fields} - {
             *kind.model_fields
         }

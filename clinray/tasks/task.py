@@ -1,34 +1,40 @@
 """A task: what to predict, with which model, and at what costs."""
 
 import re
-from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
-from pydantic import field_validator
+from pydantic import Field, field_validator, model_validator
 
 from clinray.cohorts.labels import LabelSettings
+from clinray.cohorts.recipe import Recipe
+from clinray.cohorts.settings import Balance, ExampleSettings
 from clinray.cohorts.splits import SplitSettings
 from clinray.decisions.costs import Costs
 from clinray.decisions.limits import Limits
+from clinray.decisions.policy import Fixed
 from clinray.models.settings import KINDS, HierarchicalSettings, ModelSettings
-from clinray.records.columns import Wanted
 from clinray.records.notes import NoteColumns
 from clinray.runtime.errors import did_you_mean
 from clinray.runtime.settings import Settings
 
-CURE = (
-    "Rename the column, or name it in the task file under `columns` or `label`. If there are no "
-    "patient ids and no patient has two notes, add `one_note_per_patient: true`."
-)
+
+class Repeats(Settings):
+    """Further fits, reported as mean and spread. They do not change the registered model."""
+
+    seeds: int = Field(1, ge=1, le=100)
+    folds: int | None = Field(None, ge=2, le=20)
 
 
-class Task(Settings):
+class Task(ExampleSettings):
     name: str
     label: LabelSettings
     costs: Costs
     model: ModelSettings = HierarchicalSettings()
     limits: Limits = Limits()
+    decide: Fixed = Fixed()
     splits: SplitSettings = SplitSettings()
+    balance: Balance = Balance()
+    repeats: Repeats = Repeats()
     columns: NoteColumns = NoteColumns()
     one_note_per_patient: bool = False
 
@@ -48,19 +54,42 @@ class Task(Settings):
             return given
         kind: str = HierarchicalSettings().kind
         if isinstance(given, dict):
-            kind = str(given.get("kind", kind))
+            kind = str(given.get("kind", kind)).lower()
         if kind not in KINDS:
             cure = did_you_mean(kind, KINDS) or f" The kinds are: {', '.join(KINDS)}."
             raise ValueError(f"unknown kind '{kind}'.{cure}")
         return KINDS[kind].model_validate(given)
 
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        if self.recipe.moment.at == "first_order" and not self.label.drugs:
+            raise ValueError("predict.at: first_order needs label.drugs.")
+        if self.decide.upper is not None and self.limits.given:
+            raise ValueError("fixed thresholds cannot keep limits. Remove one or the other.")
+        finer = {
+            "note": (),
+            "admission": ("note_id",),
+            "patient": ("note_id", "admission_id", "hadm_id"),
+        }
+        if self.label.key in finer[self.unit]:
+            raise ValueError(
+                f"one {self.unit} has many of {self.label.key}. Set label.key to {self.unit}_id."
+            )
+        return self
+
     @property
-    def labelled_columns(self) -> Wanted:
-        """What a table must hold to train or compare models on it."""
-        required = [] if self.label.file else ["label"]
-        by_patient = self.label.file and self.label.key == "patient_id"
-        if by_patient or not self.one_note_per_patient:
-            required.append("patient_id")
-        optional = ("patient_id", "split")
-        wanted = self.columns.wanted(*required, optional=optional, label=self.label.column)
-        return replace(wanted, cure=CURE)
+    def recipe(self) -> Recipe:
+        return Recipe(self, self.label.drugs)
+
+    def example_keys(self) -> list[Any]:
+        """Two tasks that agree in these build the same examples."""
+        return [self.model_dump(include=set(ExampleSettings.model_fields)), self.label.drugs]
+
+    @property
+    def leak(self) -> str | None:
+        """Why a model of this task is for comparison only, and cannot be promoted."""
+        if self.recipe.moment.at == "first_order":
+            return "its inputs were cut and masked according to their label"
+        if self.label.classes and (self.label.otherwise is None or self.label.overlap == "exclude"):
+            return "its population was chosen by the label, which new cases do not come with"
+        return None

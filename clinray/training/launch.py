@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import shutil
 import signal
 from collections.abc import Callable, Iterator
@@ -13,6 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from clinray.encoder.devices import best_device
 from clinray.runtime.cluster import Cluster, connect
 from clinray.runtime.errors import UserError
 from clinray.runtime.progress import log, progress
@@ -79,6 +81,24 @@ def train_on_ray(
         history, best, _ = read_checkpoint(Path(last))
     if history.diverged:
         shutil.rmtree(folder)
+    return _unless_diverged(history, best)
+
+
+def train_here(problem: Problem, settings: TrainingSettings, work: Path) -> dict[str, Tensor]:
+    """The best weights, from this process alone and with no checkpoint on the way."""
+    saved = []
+
+    def keep(checkpoint: Path | None) -> None:
+        if checkpoint:
+            saved.append(read_checkpoint(checkpoint))
+
+    unbroken = settings.model_copy(update={"checkpoint_seconds": math.inf})
+    run_loop(Learner(problem, unbroken, best_device()), None, keep, work / HISTORY)
+    return _unless_diverged(*saved[-1][:2])
+
+
+def _unless_diverged(history: History, best: dict[str, Tensor]) -> dict[str, Tensor]:
+    if history.diverged:
         raise UserError(
             f"The loss stopped being a number at step {history.step}. "
             "Lower model.learning_rate, or set model.precision to full."

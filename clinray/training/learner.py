@@ -1,6 +1,7 @@
 """One gradient step, the same however many workers share it."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, Protocol
 
@@ -9,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from clinray.encoder import devices
-from clinray.encoder.chunks import within_budget
 from clinray.encoder.network import Encoder
+from clinray.records.lists import within_budget
 from clinray.training.settings import TrainingSettings
 from clinray.training.team import Team
 
@@ -30,7 +31,7 @@ class Problem(Protocol):
         """Whether each row is kept for early stopping."""
 
     def build(self) -> nn.Module:
-        """A network that has the encoder as `encoder`."""
+        """A network whose parameters are in `encoder` (which may be None), `top` and `join`."""
 
     def loss(self, network: nn.Module, rows: np.ndarray) -> Tensor:
         """The sum over these rows."""
@@ -43,8 +44,8 @@ class Learner:
         torch.manual_seed(settings.seed)
         self.network = problem.build().to(device)
         encoder = self.network.encoder
-        assert isinstance(encoder, Encoder)
-        self.tokens_at_once = encoder.training_tokens
+        assert encoder is None or isinstance(encoder, Encoder)
+        self.tokens_at_once = encoder.training_tokens if encoder else math.inf
         mixed = settings.precision == "mixed"
         self.dtype = devices.mixed_precision(device) if mixed else torch.float32
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
@@ -106,18 +107,20 @@ class Learner:
         rising = math.ceil(steps * self.settings.warmup)
         return min((number + 1) / (rising + 1), (steps - number) / max(1, steps - rising))
 
-    def _parameter_groups(self, encoder: Encoder) -> list[dict[str, Any]]:
-        pretrained = list(encoder.parameters())
-        top = [p for name, p in self.network.named_parameters() if not name.startswith("encoder.")]
-        rate = self.settings.learning_rate or RATE_TIMES_WIDTH / encoder.width
+    def _parameter_groups(self, encoder: Encoder | None) -> list[dict[str, Any]]:
+        peaks = {"top": self.settings.top_learning_rate, "join": self.settings.join_learning_rate}
+        if encoder:
+            peaks["encoder"] = self.settings.learning_rate or RATE_TIMES_WIDTH / encoder.width
+        groups = defaultdict(list)
+        for name, parameter in self.network.named_parameters():
+            groups[name.partition(".")[0], parameter.ndim > 1].append(parameter)
         return [
             {
-                "params": [p for p in parameters if (p.ndim > 1) == decays],
-                "peak": peak,
+                "params": group,
+                "peak": peaks[part],
                 "weight_decay": self.settings.weight_decay * decays,
             }
-            for parameters, peak in ((pretrained, rate), (top, self.settings.top_learning_rate))
-            for decays in (True, False)
+            for (part, decays), group in groups.items()
         ]
 
 

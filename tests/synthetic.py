@@ -1,4 +1,4 @@
-"""Invented notes for the demo and the tests. The label is heart failure.
+"""A table of invented notes. The label is heart failure.
 
 Most notes state it or rule it out, some speak of a relative or only hint, and a few labels are
 wrong. Some notes are long, with the telling sentence at the end.

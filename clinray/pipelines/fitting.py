@@ -1,0 +1,91 @@
+"""Fitting a model on a cohort: once to keep, and again over seeds and folds to see its spread."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from clinray.cohorts.cohort import Cohort
+from clinray.cohorts.labels import Targets
+from clinray.cohorts.sampling import sample
+from clinray.cohorts.splits import draw
+from clinray.models.interface import Lesson, Model, model_class
+from clinray.models.settings import HierarchicalSettings, ModelSettings
+from clinray.models.sparse import Sparse
+from clinray.pipelines.inference import predict_all
+from clinray.reports.metrics import at_prevalence, macro_auroc
+from clinray.runtime.errors import UserError
+from clinray.runtime.progress import log, progress
+from clinray.runtime.stages import fan_out, worth_ray
+from clinray.tasks.task import Task
+
+
+@dataclass(frozen=True, repr=False)
+class Fitter:
+    task: Task  # with its inputs settled
+    cohort: Cohort
+    targets: Targets
+    work: Path
+
+    def lesson(self, index: pd.DataFrame, seed: int, **rest: Any) -> Lesson:
+        chosen = sample(index, self.targets, self.task.balance, seed)
+        return Lesson(
+            index=chosen,
+            labels=self.targets.numbers(chosen),
+            n_classes=len(self.targets.classes),
+            inputs=self.task.recipe.inputs,
+            on_ray=worth_ray(chosen["characters"].sum() / Sparse.pace.core),
+            work=self.work,
+            **rest,
+        )
+
+    def repeats(self) -> dict[str, dict[str, list[float]]]:
+        """Each is one Ray task, on one core or GPU."""
+        repeats = self.task.repeats
+        runs = [{"kind": "seeds", "number": i} for i in range(repeats.seeds) if repeats.seeds > 1]
+        runs += [{"kind": "folds", "number": i} for i in range(repeats.folds or 0)]
+        if not runs:
+            return {}
+        log.info("Fitting %d more times, to measure the spread.", len(runs))
+        blocks, results = [pa.Table.from_pylist([run]) for run in runs], []
+        use_gpus = isinstance(self.task.model, HierarchicalSettings)
+        with progress("Repeating", len(runs)) as show:
+            for result in fan_out(self._repeat, blocks, on_ray=True, use_gpus=use_gpus):
+                results += result.to_pylist()
+                show(len(results))
+        figures = pd.DataFrame(results).sort_values("number").drop(columns="number")
+        return {str(k): f.drop(columns="kind").to_dict("list") for k, f in figures.groupby("kind")}
+
+    def _repeat(self, block: pa.Table) -> pa.Table:
+        run, settings = block.to_pylist()[0], self.task.model
+        learns, measured = self.cohort.split("train"), self.cohort.split("test")
+        if run["kind"] == "seeds":
+            settings = settings.model_copy(update={"seed": settings.seed + run["number"]})
+        else:
+            held = (draw(learns["patient"], "fold") * self.task.repeats.folds).astype(int) == run[
+                "number"
+            ]
+            learns, measured = learns[~held], learns[held]
+        labels = self.targets.numbers(measured)
+        if any(len(set(column)) < 2 for column in labels.T):
+            raise UserError("A fold has fewer than two classes. Lower repeats.folds.")
+        with TemporaryDirectory(dir=self.work) as folder:
+            lesson = replace(self.lesson(learns, settings.seed), on_ray=False, work=Path(folder))
+            raw = predict_all(fit(settings, lesson, Path(folder, "model")), measured, None)
+        by_target = []
+        for t, column in enumerate(labels.T):
+            taught = np.bincount(lesson.labels[:, t]) / len(lesson.labels)
+            balanced = at_prevalence(raw[:, t], column, balanced=True, assumed=taught)
+            by_target.append({"auroc": macro_auroc(raw[:, t], column), **balanced})
+        means = pd.DataFrame(by_target)[["auroc", "f1", "accuracy"]].mean()
+        return pa.Table.from_pylist([run | means.to_dict()])
+
+
+def fit(settings: ModelSettings, lesson: Lesson, folder: Path) -> Model:
+    kind = model_class(settings.kind)
+    kind.fit(settings, lesson, folder)
+    return kind(folder)

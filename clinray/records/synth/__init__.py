@@ -1,0 +1,1 @@
+"""A seeded synthetic hospital, in the formats of MIMIC-III and MIMIC-IV."""
