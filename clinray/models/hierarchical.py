@@ -103,7 +103,7 @@ class Hierarchical:
     def predict(self, features: pa.Table) -> np.ndarray:
         network = self.network
         with torch.inference_mode():
-            return network(features).cpu().double().softmax(2).numpy()
+            return network(features)[0][:, 0].cpu().double().softmax(2).numpy()
 
 
 @dataclass(frozen=True, repr=False)
@@ -129,6 +129,8 @@ class Classification:
         kinds = len(self.shape.inputs)
         draws = [np.random.default_rng([torch.initial_seed(), row]).random(kinds) for row in rows]
         hidden = np.array(draws) < HIDING_RATE * (network.training and kinds > 1)
-        logits = network(fetch(self.places.take(rows)), hidden)
-        labels = to_device(self.labels[rows], logits.device)
-        return nn.functional.cross_entropy(logits.mT, labels, reduction="sum") / self.shape.targets
+        logits, present = network(fetch(self.places.take(rows)), hidden)
+        labels = to_device(self.labels[rows], logits.device)[:, None].expand(logits.shape[:3])
+        losses = nn.functional.cross_entropy(logits.movedim(3, 1), labels, reduction="none")
+        counted = losses.mean(2) * present
+        return counted.sum() if network.training else counted[:, 0].sum()

@@ -62,7 +62,11 @@ class Static(nn.Module):
 
 
 class Network(nn.Module):
-    """The learner gives `encoder`, `top` and `join` each a learning rate."""
+    """The learner gives `encoder`, `top` and `join` each a learning rate.
+
+    Each kind of input also predicts alone. With one loss for all, the events are learnt first and
+    leave the slower encoder too little gradient to find anything in the notes.
+    """
 
     def __init__(self, shape: Shape, encoder: Encoder | None) -> None:
         super().__init__()
@@ -71,45 +75,52 @@ class Network(nn.Module):
         outputs = shape.targets * shape.classes
         if encoder:
             self.top["notes"] = Hierarchy(encoder.width)
-            self.top["out"] = out = nn.Linear(encoder.width, outputs if self.notes_only else WIDTH)
-            nn.init.normal_(out.weight, std=INITIAL_SPREAD)
+            self.top["notes_alone"] = head = nn.Linear(encoder.width, outputs)
+            nn.init.normal_(head.weight, std=INITIAL_SPREAD)
         if "events" in shape.inputs:
             self.join["events"] = Events(len(shape.vocabularies["events"]), shape.event_pooling)
+            self.join["events_alone"] = nn.Linear(WIDTH, outputs)
         if "static" in shape.inputs:
             self.join["static"] = Static(len(shape.vocabularies["static"]))
-        if not self.notes_only:
+            self.join["static_alone"] = nn.Linear(WIDTH, outputs)
+        if len(shape.inputs) > 1:
+            if encoder:
+                self.top["narrow"] = nn.Linear(encoder.width, WIDTH)
             self.join["mix"] = nn.Linear(len(shape.inputs) * (WIDTH + 1), JOINED_WIDTH)
-            self.join["out"] = nn.Linear(JOINED_WIDTH, outputs)
-
-    @property
-    def notes_only(self) -> bool:
-        return self.shape.inputs == ("notes",)
+            self.join["together"] = nn.Linear(JOINED_WIDTH, outputs)
 
     def start_at(self, log_shares: np.ndarray) -> None:
         """Begin with the classes' frequencies. The weights stay random: from zero, they would
         pass the encoder almost no gradient."""
-        last = (self.top if self.notes_only else self.join).get_parameter("out.bias")
-        last.data.copy_(torch.from_numpy(log_shares.ravel()))
+        for name, bias in self.named_parameters():
+            if name.endswith(("_alone.bias", "together.bias")):
+                bias.data.copy_(torch.from_numpy(log_shares.ravel()))
 
-    def forward(self, features: pa.Table, hidden: np.ndarray | bool = False) -> Tensor:
-        """(examples, targets, classes) logits. `hidden` is (examples, inputs): what to treat as
-        missing."""
-        notes = self.top["notes"](self.encoder, features["notes"]) if self.encoder else None
+    def forward(
+        self, features: pa.Table, hidden: np.ndarray | bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """(examples, heads, targets, classes) logits, and whether each head has its input. The
+        first head is the answer. `hidden` is (examples, inputs): what that one is not given."""
+        kinds, parts = self.shape.inputs, {**self.top, **self.join}
         device = next(self.parameters()).device
+        vectors = {"notes": parts["notes"](self.encoder, features["notes"])} if self.encoder else {}
         with torch.autocast(device.type, enabled=False):
-            vectors = {
-                kind: part(features[kind])
-                for kind, part in self.join.items()
-                if kind in self.shape.inputs
-            }
-            if notes is not None:
-                vectors["notes"] = self.top["out"](notes)
-            if self.notes_only:
-                logits = vectors["notes"]
-            else:
-                counts = np.column_stack([unnest(features[kind])[1] for kind in self.shape.inputs])
-                there = to_device(((counts > 0) & ~np.asarray(hidden)).astype(np.float32), device)
-                parts = [vectors[kind] * there[:, [i]] for i, kind in enumerate(self.shape.inputs)]
-                mixed = nn.functional.gelu(self.join["mix"](torch.cat([*parts, there], 1)))
-                logits = self.join["out"](mixed)
-        return logits.unflatten(1, (self.shape.targets, self.shape.classes))
+            vectors |= {kind: parts[kind](features[kind]) for kind in kinds if kind != "notes"}
+            heads = [parts[f"{kind}_alone"](vectors[kind]) for kind in kinds]
+            present = np.ones((len(features), 1), bool)
+            if len(kinds) > 1:
+                has = np.column_stack([unnest(features[kind])[1] for kind in kinds]) > 0
+                given = to_device((has & ~np.asarray(hidden)).astype(np.float32), device)
+                heads = [self._together(vectors, heads, given), *heads]
+                present = np.hstack([present, has])
+        logits = torch.stack(heads, 1).unflatten(2, (self.shape.targets, self.shape.classes))
+        return logits, to_device(present, device)
+
+    def _together(self, vectors: dict[str, Tensor], alone: list[Tensor], given: Tensor) -> Tensor:
+        """The kinds' evidence added up, and a feed-forward layer's correction to that."""
+        if self.encoder:
+            vectors = vectors | {"notes": self.top["narrow"](vectors["notes"])}
+        seen = [vectors[kind] * given[:, [i]] for i, kind in enumerate(self.shape.inputs)]
+        mixed = nn.functional.gelu(self.join["mix"](torch.cat([*seen, given], 1)))
+        evidence = torch.stack(alone, 1) - self.join["together"].get_parameter("bias")
+        return self.join["together"](mixed) + (evidence * given[..., None]).sum(1)
