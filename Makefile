@@ -2,15 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint requirements.lock
 TORCH := $(shell grep -o '^torch==[0-9.]*' requirements.lock)
+NO_CONDA := echo 'Without micromamba, mamba or conda, tests on real servers are skipped.'; true
+CONDA := $(or $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name)))),$(NO_CONDA))
 
-.PHONY: install demo test lint lock
+.PHONY: install demo test lint lock servers wheels
 
 install: .venv/installed
 
 demo: install
 	$(BIN)/clinray demo
 
-test: lint
+test: lint servers
 	$(BIN)/pytest
 
 lint: install
@@ -18,6 +20,15 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# MinIO, PostgreSQL and Docker Compose, for mlflow/serve.py and the tests on real servers.
+servers: install
+	test -x .venv/servers/bin/minio || $(CONDA) create --quiet --yes --prefix $(CURDIR)/.venv/servers \
+		--override-channels --channel conda-forge minio-server postgresql docker-compose
+
+# All that `pip install --no-index --find-links wheels clinray` needs, for a machine like this one.
+wheels: install
+	$(BIN)/python -m pip wheel --quiet --constraint requirements.lock --wheel-dir wheels $(WHEELS) .
 
 # Needs uv. Keeps the versions that still fit; add UPGRADE=--upgrade to move them.
 lock:

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from clinray.pipelines.answers import current, review_import
     from clinray.pipelines.cohort import cohort
     from clinray.pipelines.demo import demo
     from clinray.pipelines.embed import embed
@@ -14,7 +15,9 @@ if TYPE_CHECKING:
     from clinray.pipelines.explain import explain
     from clinray.pipelines.ingest import ingest
     from clinray.pipelines.promote import promote, rollback
+    from clinray.pipelines.queue import review_export
     from clinray.pipelines.score import score
+    from clinray.pipelines.submit import follow_job, list_jobs, stop_job, submit
     from clinray.pipelines.synth import synth
     from clinray.pipelines.tasks import list_tasks
     from clinray.pipelines.thresholds import thresholds
@@ -25,15 +28,22 @@ __version__ = "0.1.0"
 __all__ = [
     "UserError",
     "cohort",
+    "current",
     "demo",
     "embed",
     "evaluate",
     "explain",
+    "follow_job",
     "ingest",
+    "list_jobs",
     "list_tasks",
     "promote",
+    "review_export",
+    "review_import",
     "rollback",
     "score",
+    "stop_job",
+    "submit",
     "synth",
     "thresholds",
     "train",
@@ -46,6 +56,9 @@ def __getattr__(name: str) -> Any:
     elsewhere = {
         "UserError": "runtime.errors",
         "list_tasks": "pipelines.tasks",
+        "review_export": "pipelines.queue",
         "rollback": "pipelines.promote",
+        **dict.fromkeys(["current", "review_import"], "pipelines.answers"),
+        **dict.fromkeys(["follow_job", "list_jobs", "stop_job"], "pipelines.submit"),
     }
     return getattr(import_module(f"clinray.{elsewhere.get(name, f'pipelines.{name}')}"), name)

@@ -17,6 +17,8 @@ from clinray.encoder.settings import EncoderSettings
 from clinray.pipelines.demo import ENCODER
 from clinray.runtime.privacy import keep_private
 
+pytest_plugins = ["servers"]
+
 keep_private()
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -39,7 +41,12 @@ def home(tmp_path_factory):
     """One store for all tests, which also share one Ray, started by the first that needs it."""
     folder = tmp_path_factory.mktemp("state") / "home"
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "CLINRAY_STORAGE"):
+        for name in (
+            "RAY_ADDRESS",
+            "RAY_API_SERVER_ADDRESS",
+            "MLFLOW_TRACKING_URI",
+            "CLINRAY_STORAGE",
+        ):
             patch.delenv(name, raising=False)
         patch.setenv("CLINRAY_HOME", str(folder))
         yield folder

@@ -11,12 +11,16 @@ import pytest
 import clinray
 from clinray.pipelines.demo import ENCODER
 
-COMMANDS = [name.removeprefix("list_") for name in clinray.__all__ if name.islower()]
+COMMANDS = [
+    name.removeprefix("list_").replace("_", " ")
+    for name in clinray.__all__
+    if name.islower() and "_job" not in name
+]
 
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_has_an_example_and_imports_nothing_heavy(command):
-    arguments = [sys.executable, "-X", "importtime", "-m", "clinray", command, "--help"]
+    arguments = [sys.executable, "-X", "importtime", "-m", "clinray", *command.split(), "--help"]
     ran = subprocess.run(arguments, capture_output=True, text=True, check=True)
     assert f"clinray {command}" in ran.stdout.partition("Example:")[2]
     assert "--json" in ran.stdout
@@ -72,10 +76,13 @@ def test_a_model_that_cannot_be_downloaded(start, task_file, labelled_file, tmp_
     [
         (["thresholds"], "either a model or --scores"),
         (["thresholds", "--scores", "s.csv", "--review", "1"], "Give the costs false_positive and"),
-        (["embed", "--data", "s3://b/k", "--out", "o"], "s3:// paths are not supported"),
+        (["embed", "--data", "gs://b/k", "--out", "o"], "gs:// paths are not supported"),
         (["embed", "--data", "nowhere", "--out", "o"], "nowhere does not exist"),
         (["embed", "--data", ".", "--out", "o", "--column", "txt=a"], "Did you mean 'text'"),
         (["train", "nowhere.yaml", "--data", "."], "no task file"),
+        (["submit"], "Give one of"),
+        (["submit", "--list"], "No cluster is named"),
+        (["current", ".", "--out", "o.csv"], "holds no predictions"),
         (["promote", "nobody", "1"], "No model named 'nobody'"),
     ],
 )

@@ -13,7 +13,7 @@ import clinray
 from clinray.cohorts.anchors import Scope, find_anchors
 from clinray.cohorts.inputs import finish, gather
 from clinray.cohorts.words import Codes, has_word, without_words
-from clinray.pipelines.reading import read_cohort, read_examples
+from clinray.pipelines.reading import Reading, read_cohort
 from clinray.records.schemas import SCHEMAS
 from clinray.runtime.spool import fetch, places_of
 from clinray.tasks.files import load_task
@@ -151,7 +151,7 @@ def test_a_note_counts_from_the_later_of_its_times_and_a_date_from_its_end(hospi
 def test_an_example_for_scoring_equals_the_one_for_training(hospitals, task, tmp_path):
     task = load_task(task)
     training = read_cohort(task, hospitals["mimic4"], tmp_path / "a").index
-    scoring = read_examples(task.recipe, hospitals["mimic4"], tmp_path / "b", task.columns)
+    scoring = Reading.of(task.recipe, hospitals["mimic4"], tmp_path / "b", task.columns).examples()
     scoring = scoring.set_index("example_id").loc[training["example_id"]]
     assert len(training) > 900 and scoring["left_out"].isna().all()
     assert fetch(places_of(scoring)).equals(fetch(places_of(training)))

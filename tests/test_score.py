@@ -149,7 +149,7 @@ def test_a_killed_run_keeps_its_parts_and_the_next_completes_it(
     command = ("score", "deep/1", "--data", save(notes), "--out", tmp_path / "out")
     # Publish every block, and make the blocks small.
     save(
-        "import clinray.records.outputs as o, clinray.pipelines.inference as i\n"
+        "import clinray.records.parts as o, clinray.pipelines.inference as i\n"
         "o.SECONDS_BETWEEN_PARTS, i.LARGEST_BLOCK = 0, 20_000",
         "site/sitecustomize.py",
     )

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from clinray import UserError
 from clinray.cohorts.recipe import Recipe
 from clinray.cohorts.settings import ExampleSettings
-from clinray.pipelines.reading import read_examples
+from clinray.pipelines.reading import Reading
 from clinray.records import tables
 from clinray.records.notes import NoteColumns
 from clinray.runtime.spool import fetch, places_of
@@ -32,7 +32,9 @@ JSON_LINES = NOTES.to_json(orient="records", lines=True)
 def read(tmp_path_factory):
     def examples(source, columns=None):
         work = tmp_path_factory.mktemp("work")
-        index = read_examples(Recipe(ExampleSettings()), source, work, NoteColumns(), columns)
+        index = Reading.of(
+            Recipe(ExampleSettings()), source, work, NoteColumns(), columns
+        ).examples()
         texts = ["".join(notes) for notes in fetch(places_of(index))["notes"].to_pylist()]
         return sorted(zip(index["example_id"], index["patient_id"], texts, strict=True))
 

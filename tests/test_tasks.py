@@ -42,7 +42,7 @@ def test_paths_start_at_the_task_file(save, tmp_path):
     task = load_task(
         save(text.replace("sentence-transformers/all-MiniLM-L6-v2", "bert"), "sub/t.yaml")
     )
-    assert task.label.file == tmp_path / "sub/y.csv"
+    assert task.label.file == str(tmp_path / "sub/y.csv")
     assert task.model.encoder == str(tmp_path / "sub/bert")
 
 

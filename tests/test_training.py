@@ -61,7 +61,7 @@ def problem(tiny_encoder, tmp_path_factory):
 def train_here(problem, settings, folder):
     checkpoints = []
     learner = Learner(problem, settings, CPU)
-    run_loop(learner, None, lambda f: checkpoints.append(read_checkpoint(f)), folder / "history")
+    run_loop(learner, None, lambda f: checkpoints.append(read_checkpoint(f)), lambda _: None)
     history, best, _ = checkpoints[-1]
     return history, best, learner
 

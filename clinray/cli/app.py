@@ -1,12 +1,13 @@
 """The commands. Nothing heavy is imported until one runs, so that --help is instant."""
 
+from functools import partial
 from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 import clinray
-from clinray.cli import summaries
+from clinray.cli import operations, summaries
 from clinray.cli.options import (
     MODEL_HELP,
     Changes,
@@ -18,6 +19,7 @@ from clinray.cli.options import (
     Name,
     Out,
     TaskName,
+    command,
 )
 from clinray.cli.running import pairs, run, values
 
@@ -31,8 +33,7 @@ app = typer.Typer(
 )
 
 
-def _command(example: str) -> Any:
-    return app.command(epilog=f"\b\nExample:\n  clinray {example}")
+_command = partial(command, app)
 
 
 def _print_version(asked: bool) -> None:
@@ -108,6 +109,9 @@ def cohort(task: TaskName, data: Data, out: Out, set: Changes = None, json: Json
 def train(
     task: TaskName,
     data: Data,
+    reviewed: Annotated[
+        str | None, Option(metavar="DIR", help="A folder of `score`, whose answers to learn too.")
+    ] = None,
     set: Changes = None,
     json: Json = False,
 ) -> None:
@@ -115,7 +119,11 @@ def train(
 
     After a failure, the same command resumes from the last checkpoint.
     """
-    run(lambda: clinray.train(task, data, set=values(set, "--set")), summaries.registered, json)
+    run(
+        lambda: clinray.train(task, data, reviewed=reviewed, set=values(set, "--set")),
+        summaries.registered,
+        json,
+    )
 
 
 @_command("thresholds t-stage@champion --false-positive 10 --false-negative 5 --review 1")
@@ -257,6 +265,9 @@ def embed(
         summaries.embedded,
         json,
     )
+
+
+app.add_typer(operations.app)
 
 
 def main() -> None:

@@ -1,8 +1,8 @@
 """The arguments and options that several commands share."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Option, Typer
 
 MODEL_HELP = "NAME@ALIAS, NAME/VERSION, an MLflow URI or a bundle's folder."
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]
@@ -14,9 +14,14 @@ Columns = Annotated[
     list[str] | None,
     Option(metavar="OURS=YOURS", help="Name a column, as in text=REPORT. Can be repeated."),
 ]
+Scored = Annotated[str, Argument(metavar="DIR", help="The --out of `score`.")]
 Model = Annotated[str, Argument(help=MODEL_HELP)]
 TaskName = Annotated[str, Argument(help="A YAML task file, or a built-in task's name.")]
 Changes = Annotated[
     list[str] | None,
     Option(metavar="KEY=VALUE", help="Change a key of the task file. Can be repeated."),
 ]
+
+
+def command(group: Typer, example: str, name: str | None = None) -> Any:
+    return group.command(name, epilog=f"\b\nExample:\n  clinray {example}")

@@ -6,12 +6,13 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from dataclasses import asdict
+from dataclasses import is_dataclass
 from typing import Any
 
 import typer
 
 from clinray.runtime.errors import UserError
+from clinray.runtime.s3 import S3Path
 
 MISTAKE, ALARM = 2, 3
 
@@ -37,10 +38,12 @@ def run(pipeline: Callable[[], Any], describe: Callable[[Any], str], as_json: bo
     except (PermissionError, FileExistsError, NotADirectoryError) as error:
         _fail(f"Cannot use {error.filename}: {error.strerror}. Check the path.", as_json)
     else:
-        print(json.dumps(asdict(result), default=str) if as_json else describe(result))
+        print(json.dumps(result, default=_plain) if as_json else describe(result))
         if alarm := getattr(result, "alarm", None):
             print(f"Alarm: {alarm}", file=sys.stderr)
             raise typer.Exit(ALARM)
+        if code := getattr(result, "exit_code", None):
+            raise typer.Exit(code)
 
 
 def pairs(assignments: list[str] | None, option: str) -> dict[str, str]:
@@ -57,6 +60,10 @@ def values(assignments: list[str] | None, option: str) -> dict[str, Any]:
     from clinray.tasks.files import parse_yaml
 
     return {k: parse_yaml(v, f"{option} {k}") for k, v in pairs(assignments, option).items()}
+
+
+def _plain(value: Any) -> Any:
+    return vars(value) if is_dataclass(value) and not isinstance(value, S3Path) else str(value)
 
 
 def _fail(message: str, as_json: bool) -> None:

@@ -9,14 +9,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from clinray.pipelines.answers import Audit, Current, Imported
     from clinray.pipelines.cohort import Built
     from clinray.pipelines.demo import Demo
     from clinray.pipelines.embed import Embedded
     from clinray.pipelines.explain import Explained
     from clinray.pipelines.ingest import Ingested
     from clinray.pipelines.promote import Champion
+    from clinray.pipelines.queue import Exported
     from clinray.pipelines.release import Registered, Reported
     from clinray.pipelines.score import Scored
+    from clinray.pipelines.submit import Jobs, Submitted
     from clinray.pipelines.synth import Synthesized
     from clinray.pipelines.tasks import Listed
     from clinray.pipelines.thresholds import Searched
@@ -108,6 +111,37 @@ def embedded(result: Embedded) -> str:
     return f"Embedded {result.embedded:,}.{others}\nEmbeddings: {result.embeddings}"
 
 
+def exported(result: Exported) -> str:
+    others = {"beyond the limit": result.beyond_limit}
+    others["unsure, but not in --data as they were scored"] = result.not_in_source
+    return (
+        f"Queued {result.unsure:,} unsure cases and {result.audits:,} audits.{_counts(others)}\n"
+        f"Queue: {result.queue}\nFill in its column `answer`, then run `clinray review import`."
+    )
+
+
+def imported(result: Imported) -> str:
+    others = _counts({"imported before": result.unchanged, "unanswered": result.unanswered})
+    lines = [f"Imported {result.imported:,} answers.{others}"]
+    if result.outdated:
+        lines.append(f"{result.outdated:,} are for inputs that have changed since.")
+    return "\n".join([*lines, *_audits(result.audits)])
+
+
+def current(result: Current) -> str:
+    counts = f"{result.answered:,} answered by people, {result.needs_review:,} waiting for review"
+    lines = [f"{result.rows:,} results: {counts}.", *_audits(result.audits)]
+    return "\n".join([*lines, f"Results: {result.file}"])
+
+
+def jobs(result: Jobs | Submitted) -> str:
+    lines = [
+        f"{job.id}  {job.status}" + f", exit {job.exit_code}" * bool(job.exit_code)
+        for job in getattr(result, "jobs", [result])
+    ]
+    return "\n".join(lines) or "There are no jobs."
+
+
 def demo(result: Demo) -> str:
     clinray, hospital = _program("clinray"), shlex.quote(str(result.hospital))
     return f"""
@@ -131,6 +165,14 @@ Run next:
   # Browse the runs.
   MLFLOW_DISABLE_TELEMETRY=true {_program("mlflow")} ui --backend-store-uri \
 {shlex.quote(result.tracking_uri)}"""
+
+
+def _audits(audits: dict[str, Audit]) -> list[str]:
+    return [
+        f"Version {version} was right in {audit.accuracy:.1%} of {audit.cases:,} audited decisions "
+        f"(95% interval: {audit.low:.1%} to {audit.high:.1%})."
+        for version, audit in audits.items()
+    ]
 
 
 def _rule(lower: float | None, upper: float | None) -> str:

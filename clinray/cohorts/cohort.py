@@ -21,11 +21,13 @@ UNMATCHED = "label rows that match nothing"
 @dataclass(frozen=True)
 class Cohort:
     """`index` has the examples, with `patient`, `split` and their labels. `excluded` has the
-    ids of the rest, and in `left_out` the reason."""
+    ids of the rest, and in `left_out` the reason. `reviewed` has the training examples that
+    people's answers add, which are no fair sample of anything."""
 
     index: pd.DataFrame
     excluded: pd.DataFrame
     unmatched: int = 0
+    reviewed: pd.DataFrame | None = None
 
     @classmethod
     def of(
@@ -34,7 +36,8 @@ class Cohort:
         """With `anonymous`, an example with no patient id is a patient of its own."""
         leave_out(index, index[label_columns(index)].isna().any(axis=1), Step.NO_LABEL)
         kept = index["left_out"].isna()
-        excluded, index = index.loc[~kept, ["example_id", "patient_id", "left_out"]], index[kept]
+        excluded = index[~kept].reindex(columns=["example_id", "patient_id", "split", "left_out"])
+        index = index[kept]
         patients = (
             index["patient_id"].fillna(index["example_id"]) if anonymous else index["patient_id"]
         )
@@ -66,14 +69,19 @@ class Cohort:
         return self.index[self.index["split"] == name]
 
     @property
+    def with_reviewed(self) -> pd.DataFrame:
+        return pd.concat([self.index, self.reviewed], ignore_index=True)
+
+    @property
     def left_out(self) -> dict[str, int]:
         counts = count_steps(self.excluded["left_out"])
         return counts | ({UNMATCHED: self.unmatched} if self.unmatched else {})
 
     def counts(self) -> dict[str, dict[str, dict[str, int]]]:
         """Examples by target, split and class."""
+        index = self.with_reviewed
         return {
-            column.removeprefix(LABEL): pd.crosstab(self.index[column], self.index["split"])
+            column.removeprefix(LABEL): pd.crosstab(index[column], index["split"])
             .reindex(columns=SPLITS, fill_value=0)
             .to_dict()
             for column in label_columns(self.index)

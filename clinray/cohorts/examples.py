@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
@@ -12,11 +11,14 @@ from clinray.cohorts.anchors import Scope, find_anchors
 from clinray.cohorts.inputs import finish, gather
 from clinray.cohorts.recipe import Recipe
 from clinray.cohorts.settings import KINDS_OF_INPUT, SUBGROUPS
+from clinray.cohorts.steps import Step
 from clinray.records.buckets import read_bucket
 from clinray.records.cells import refuse_any, refuse_repeats
+from clinray.records.fhir import WITHHELD
 from clinray.records.opening import Source
 from clinray.runtime.errors import UserError
-from clinray.runtime.progress import progress
+from clinray.runtime.files import Location
+from clinray.runtime.progress import log, progress
 from clinray.runtime.spool import stow
 from clinray.runtime.stages import fan_out, worth_ray
 
@@ -28,7 +30,11 @@ COUNTS = ["characters", *(f"n_{kind}" for kind in KINDS_OF_INPUT)]
 
 
 def index_examples(
-    source: Source, tables: set[str], recipe: Recipe, folder: Path, labeller: Labeller | None = None
+    source: Source,
+    tables: set[str],
+    recipe: Recipe,
+    folder: Location,
+    labeller: Labeller | None = None,
 ) -> pd.DataFrame:
     """Build the examples under `folder`. Returns their index, in order of id: a row for every
     anchor, with its facts and its place, and in `left_out` the reason if it has no example."""
@@ -40,9 +46,8 @@ def index_examples(
     stage = partial(_build_bucket, recipe, scope, labeller, folder)
     built = []
     with progress("Building examples", len(blocks)) as show:
-        for facts in fan_out(
-            stage, blocks, on_ray=worth_ray(records.seconds) and bool(records.parts)
-        ):
+        on_ray = bool(records.parts) and worth_ray(records.seconds, source.folder)
+        for facts in fan_out(stage, blocks, on_ray=on_ray):
             built.append(facts)
             show(len(built))
     index = pa.concat_tables(built or [stage(blocks[0])]).to_pandas()
@@ -51,7 +56,21 @@ def index_examples(
             f"One {recipe.key} stands for two {recipe.settings.unit}s, or for two patients. "
             "Remove the repeated rows from the export."
         )
+    if source.catalogue is not None:
+        _account_for_withheld(index, source.catalogue, recipe.key)
     return index.sort_values("example_id", ignore_index=True)
+
+
+def _account_for_withheld(index: pd.DataFrame, catalogue: pd.DataFrame, key: str) -> None:
+    """The reader passes on such a note without its text."""
+    reasons = catalogue[catalogue[WITHHELD].isin(list(Step))].set_index("note_id")[WITHHELD]
+    if key == "note_id" and len(reasons):
+        reason = index["example_id"].map(reasons)
+        index["left_out"] = reason.where(index["left_out"] == Step.EMPTY_NOTE).fillna(
+            index["left_out"]
+        )
+    for reason, count in reasons.value_counts().items() if key != "note_id" else ():
+        log.warning("The examples go without %s notes: %s.", f"{count:,}", reason)
 
 
 def _check_groups(catalogue: pd.DataFrame, key: str) -> None:
@@ -64,7 +83,7 @@ def _check_groups(catalogue: pd.DataFrame, key: str) -> None:
 
 
 def _build_bucket(
-    recipe: Recipe, scope: Scope, labeller: Labeller | None, folder: Path, block: pa.Table
+    recipe: Recipe, scope: Scope, labeller: Labeller | None, folder: Location, block: pa.Table
 ) -> pa.Table:
     tables = read_bucket(block)
     if not scope.has_stays:  # a note that names no admission or patient stands alone

@@ -1,7 +1,6 @@
 """Where labels come from, and the targets that they make."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal, Self
 
 import numpy as np
@@ -15,6 +14,7 @@ from clinray.runtime.settings import Settings
 
 LABEL = "label:"  # what starts the name of each target's column in an index
 YES_OR_NO = ("0", "1")
+UNKNOWN = -1  # the number of a missing label
 SOURCES = ("column", "columns", "codes", "drugs", "classes", "targets")
 GOES_WITH = {
     "file": ("column", "columns"),
@@ -34,7 +34,7 @@ class LabelSettings(Settings):
     classes: dict[str, Codes] = {}
     targets: dict[str, Codes] = {}
 
-    file: Path | None = None
+    file: str | None = None
     key: Literal["note_id", "admission_id", "hadm_id", "patient_id", "subject_id"] | None = None
     separator: str | None = None  # between several labels in one cell
     only: tuple[str, ...] = ()  # of those
@@ -84,6 +84,11 @@ class Targets:
     def shown_classes(self) -> tuple[str, ...]:
         return ("no (0)", "yes (1)") if self.classes == YES_OR_NO else self.classes
 
+    def spoken_of(self, probabilities: np.ndarray) -> np.ndarray:
+        """The class that explanations are for or against: the positive one, or the likeliest."""
+        likeliest = probabilities.argmax(axis=-1)
+        return np.ones_like(likeliest) if self.two_sided else likeliest
+
     def numbers(self, index: pd.DataFrame) -> np.ndarray:
         """(examples, targets): each label's place among the classes."""
         known = pd.Index([name.lower() for name in self.classes])
@@ -92,9 +97,10 @@ class Targets:
         absent = pd.Series(YES_OR_NO[0], index.index)
         labels = [index.get(columns.get(f"{LABEL}{name}".lower()), absent) for name in self.names]
         numbers = np.column_stack([known.get_indexer(column.str.lower()) for column in labels])
-        if (numbers < 0).any():
+        foreign = (numbers == UNKNOWN) & np.column_stack([column.notna() for column in labels])
+        if foreign.any():
             raise UserError(
-                f"{(numbers < 0).any(axis=1).sum():,} examples have a label that is none of the "
+                f"{foreign.any(axis=1).sum():,} examples have a label that is none of the "
                 f"model's classes, which are: {', '.join(self.classes)}. Fix or remove them."
             )
         return numbers

@@ -1,5 +1,7 @@
 """All that building an example depends on. Training and scoring use the same one."""
 
+import hashlib
+import json
 from dataclasses import dataclass
 
 from clinray.cohorts.settings import KEYS, KINDS_OF_INPUT, ExampleSettings, Kind, Moment
@@ -13,6 +15,16 @@ class Recipe:
 
     settings: ExampleSettings
     drugs: tuple[str, ...] = ()
+    masks: bool = True
+
+    @property
+    def fingerprint(self) -> str:
+        """The same for two recipes that build the same examples. It is stored, so a setting that is
+        added later must not show in it at its default."""
+        given = self.settings.model_dump_json(
+            include=set(ExampleSettings.model_fields), exclude_defaults=True
+        )
+        return hashlib.sha256(json.dumps([given, self.drugs]).encode()).hexdigest()[:16]
 
     @property
     def key(self) -> str:
@@ -38,7 +50,7 @@ class Recipe:
 
     @property
     def masked_words(self) -> tuple[str, ...]:
-        return (*self.settings.mask, *self.drugs)
+        return (*self.settings.mask, *self.drugs) if self.masks else ()
 
     @property
     def note_types(self) -> list[str]:

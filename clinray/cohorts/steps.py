@@ -5,10 +5,14 @@ from enum import StrEnum
 import numpy as np
 import pandas as pd
 
+from clinray.records import fhir
+
 
 class Step(StrEnum):
     # Outside the population.
     NOTE_TYPE = "another type of note"
+    IN_ERROR = fhir.IN_ERROR
+    REPLACED = fhir.REPLACED
     AGE = "outside the ages, or of unknown age"
     ADMISSION_TYPE = "another type of admission"
     ENDED = "stay ended by the prediction time"
@@ -17,6 +21,7 @@ class Step(StrEnum):
     PENDING = "prediction time not come"
     # Rejected.
     EMPTY_NOTE = "empty note"
+    UNREADABLE = fhir.UNREADABLE
     NO_INPUT = "no input"
     TOO_LONG = "note over the size limit"
     # Scored, but not trained on.
@@ -31,10 +36,21 @@ class Step(StrEnum):
     COPY = "copy of another example"
     RELABELLED_COPY = "copy of another example, with another label"
     SEEN = "patient seen in training"
+    # Answered by a person, but not trained on.
+    ANSWER_NO_PATIENT = "answer with no patient id"
+    ANSWER_HELD_OUT = "answer outside the training split"
 
 
-OUTSIDE = [Step.NOTE_TYPE, Step.AGE, Step.ADMISSION_TYPE, Step.ENDED, Step.ALREADY_ORDERED]
-REJECTED = [Step.EMPTY_NOTE, Step.NO_INPUT, Step.TOO_LONG]
+OUTSIDE = [
+    Step.NOTE_TYPE,
+    Step.IN_ERROR,
+    Step.REPLACED,
+    Step.AGE,
+    Step.ADMISSION_TYPE,
+    Step.ENDED,
+    Step.ALREADY_ORDERED,
+]
+REJECTED = [Step.EMPTY_NOTE, Step.UNREADABLE, Step.NO_INPUT, Step.TOO_LONG]
 
 
 def leave_out(rows: pd.DataFrame, failing: pd.Series | np.ndarray, step: Step) -> None:

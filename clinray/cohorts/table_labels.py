@@ -7,6 +7,7 @@ from clinray.records.cells import class_names, refuse_any, refuse_repeats, share
 from clinray.records.columns import Wanted
 from clinray.records.tables import read_whole
 from clinray.runtime.errors import UserError, did_you_mean
+from clinray.runtime.files import locate
 
 MOST_CLASSES = 200
 LONGEST_CLASS_NAME = 100
@@ -43,7 +44,7 @@ def from_file(settings: LabelSettings, keys: pd.Series, key: str) -> tuple[pd.Da
     names = label_names(settings)
     cure = "Check label.key and label.column in the task file."
     wanted = Wanted((key, *names), (), {key: settings.key or key, **names}, cure)
-    rows = read_whole(settings.file, wanted).to_pandas().assign(file=str(settings.file))
+    rows = read_whole(locate(settings.file), wanted).to_pandas().assign(file=settings.file)
     rows = rows.assign(
         key=(trimmed if key == "note_id" else shared_ids)(rows[key]),
         **{column: _checked_names(rows, column, settings) for column in names},

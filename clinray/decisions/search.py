@@ -3,6 +3,7 @@
 import io
 from contextlib import redirect_stdout
 from dataclasses import dataclass
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,6 @@ import pandas as pd
 from clinray.decisions.candidates import Candidate, Contest
 from clinray.decisions.policy import Policy, Thresholds
 from clinray.runtime.cluster import connect
-from clinray.runtime.storage import working_folder
 
 TRIALS = 40
 NEIGHBOURHOOD = 0.05
@@ -43,12 +43,12 @@ def search_thresholds(contest: Contest) -> Search:
         random_state=0,
     )
     # Tune prints a banner even when told to be silent.
-    with working_folder() as folder, redirect_stdout(io.StringIO()):
+    with TemporaryDirectory() as folder, redirect_stdout(io.StringIO()):
         results = tune.Tuner(
             tune.with_parameters(_trial, contest=contest, points=points),
             param_space=space,
             tune_config=tune.TuneConfig(search_alg=searcher, num_samples=TRIALS, reuse_actors=True),
-            run_config=tune.RunConfig(storage_path=str(folder), verbose=0),
+            run_config=tune.RunConfig(storage_path=folder, verbose=0),
         ).fit()
     if results.errors:
         raise results.errors[0]

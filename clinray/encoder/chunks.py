@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -13,6 +12,7 @@ import pyarrow as pa
 from tokenizers import Tokenizer
 
 from clinray.records.lists import nest, offsets_of, positions_within, within_budget
+from clinray.runtime.files import Location, stat
 
 TOKENIZER = "tokenizer.json"
 CONFIG = "encoder.json"
@@ -24,15 +24,17 @@ CHARACTERS_AT_ONCE = 2_000_000
 class Chunker:
     """Cuts notes for the encoder saved in `folder`."""
 
-    folder: Path
+    folder: Location
     chunk_tokens: int
     prefix: tuple[int, ...]
     suffix: tuple[int, ...]
+    stamp: str  # of the tokenizer's file
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
-        config = json.loads((folder / CONFIG).read_text())
-        return cls(folder, config["chunk_tokens"], tuple(config["prefix"]), tuple(config["suffix"]))
+    def load(cls, folder: Location) -> Self:
+        config = json.loads((folder / CONFIG).read_bytes())
+        marks = tuple(config["prefix"]), tuple(config["suffix"])
+        return cls(folder, config["chunk_tokens"], *marks, stat(folder / TOKENIZER).stamp)
 
     @property
     def marks(self) -> int:
@@ -56,8 +58,7 @@ class Chunker:
         return nest(nest(pa.array(marked), bodies + self.marks), counts)
 
     def _tokenize(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        file = self.folder / TOKENIZER
-        tokenizer = _tokenizer(file, file.stat().st_mtime_ns)
+        tokenizer = _tokenizer(self.folder / TOKENIZER, self.stamp)
         ids = [np.empty(0, np.int32)]
         tokens: list[int] = []
         for group in within_budget(np.array([len(text) for text in texts]), CHARACTERS_AT_ONCE):
@@ -69,8 +70,8 @@ class Chunker:
 
 
 @lru_cache(maxsize=4)
-def _tokenizer(file: Path, _modified: int) -> Tokenizer:
-    tokenizer = Tokenizer.from_file(str(file))
+def _tokenizer(file: Location, _stamp: str) -> Tokenizer:
+    tokenizer = Tokenizer.from_buffer(file.read_bytes())
     tokenizer.no_truncation()
     tokenizer.no_padding()
     tokenizer.encode_special_tokens = True  # "[SEP]" in a note is text

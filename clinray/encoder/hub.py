@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from clinray.runtime.errors import UserError
+from clinray.runtime.files import Location, locate
 from clinray.runtime.privacy import keep_private
 from clinray.runtime.progress import log
 
@@ -12,11 +13,11 @@ SMALL_FILES = ["config.json", "tokenizer*", "*tokens*.json", "vocab.*", "merges.
 WEIGHT_FILES = ["model*.safetensors*", "pytorch_model*.bin*"]
 
 
-def find_encoder(name: str) -> Path:
+def find_encoder(name: str) -> Location:
     """The folder that holds `name`. The hub is contacted only if there is none yet."""
-    if (folder := Path(name).expanduser()).is_dir():
+    if (folder := locate(name) if "://" in name else Path(name).expanduser()).is_dir():
         return folder
-    if name.startswith((".", "~", os.sep)):
+    if name.startswith((".", "~", os.sep)) or "://" in name:
         raise UserError(f"The encoder folder {name} does not exist. Check the path.")
     keep_private()
     try:

@@ -1,13 +1,13 @@
 """The one encoder: any number of chunks in, one vector each out, in bounded memory."""
 
 import json
-from pathlib import Path
+from collections.abc import Callable, Mapping
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
@@ -17,6 +17,9 @@ from clinray.encoder.chunks import CONFIG
 from clinray.encoder.layers import Layer
 from clinray.encoder.plain import PlainEncoder
 from clinray.records.lists import members_of, offsets_of, unnest, within_budget
+from clinray.runtime.files import Location, on_disk
+
+Encode = Callable[[pa.Array], Tensor]
 
 WEIGHTS = "weights.safetensors"
 # What a layer keeps for the backward pass, for each token and unit of width, in full precision.
@@ -25,11 +28,21 @@ ACTIVATION_BYTES = 80
 FUSE_AFTER_TOKENS = 10_000_000
 
 
+def load_weights(file: Location) -> dict[str, Tensor]:
+    with on_disk(file) as local:
+        return load_file(local)
+
+
+def save_weights(weights: Mapping[str, Tensor], file: Location) -> None:
+    # Copied, since safetensors refuses tied weights.
+    file.write_bytes(save({k: t.detach().cpu().contiguous().clone() for k, t in weights.items()}))
+
+
 class Encoder(nn.Module):
-    def __init__(self, folder: Path, dropout: float = 0.0) -> None:
+    def __init__(self, folder: Location, dropout: float = 0.0) -> None:
         """Load the encoder that `import_encoder` or training saved in `folder`."""
         super().__init__()
-        config = json.loads((folder / CONFIG).read_text())
+        config = json.loads((folder / CONFIG).read_bytes())
         self.width, self.depth = config["width"], config["layers"]
         self.mixed = config["precision"] == "mixed"
         self.body: nn.Module
@@ -38,7 +51,7 @@ class Encoder(nn.Module):
                 self.body = PackedBert(BertShape(**config["bert"]), config["pooling"], dropout)
         else:
             self.body = PlainEncoder(config["transformers"], config["pooling"])
-        self.body.load_state_dict(load_file(folder / WEIGHTS), assign=bool(config["bert"]))
+        self.body.load_state_dict(load_weights(folder / WEIGHTS), assign=bool(config["bert"]))
         self.tokens_seen = 0
         self.eval()
 
@@ -51,7 +64,7 @@ class Encoder(nn.Module):
         return devices.training_tokens(self.device, ACTIVATION_BYTES * self.width * self.depth)
 
     @classmethod
-    def for_inference(cls, folder: Path) -> Self:
+    def for_inference(cls, folder: Location) -> Self:
         """On the best device there is, and in half precision if that is a GPU."""
         encoder = cls(folder).to(devices.best_device())
         fast = (

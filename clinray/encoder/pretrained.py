@@ -3,32 +3,35 @@
 import hashlib
 import json
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import save_file
-from torch import Tensor
 
 from clinray.encoder.bert import BertShape, from_transformers
 from clinray.encoder.chunks import CONFIG, TOKENIZER
 from clinray.encoder.hub import find_encoder
-from clinray.encoder.network import WEIGHTS
+from clinray.encoder.network import WEIGHTS, save_weights
 from clinray.encoder.plain import encoder_class
 from clinray.encoder.settings import EncoderSettings
 from clinray.runtime.errors import UserError
+from clinray.runtime.files import Location, on_disk, written_on_disk
 from clinray.runtime.privacy import keep_private
 
 PROBE = "Sjögren's, HbA1c 7.5%"
 
 
-def import_encoder(settings: EncoderSettings, folder: Path) -> str:
+def import_encoder(settings: EncoderSettings, folder: Location) -> str:
     """Write the encoder to `folder`, and return a fingerprint of it."""
+    with on_disk(find_encoder(settings.encoder)) as source, written_on_disk(folder) as local:
+        return _convert(settings, source, local)
+
+
+def _convert(settings: EncoderSettings, source: Path, folder: Path) -> str:
     name = settings.encoder
-    source = find_encoder(name)
     with _loading(name):
         tokenizer, model = _load_tokenizer(source), _load_model(source)
         prefix, suffix = _marks(tokenizer.backend_tokenizer)
@@ -47,7 +50,6 @@ def import_encoder(settings: EncoderSettings, folder: Path) -> str:
         "layers": config.num_hidden_layers,
         "bert": asdict(shape) if shape else None,
     }
-    folder.mkdir(parents=True)
     tokenizer.backend_tokenizer.save(str(folder / TOKENIZER), pretty=False)
     if shape:
         save_weights(from_transformers(model.state_dict()), folder / WEIGHTS)
@@ -62,11 +64,6 @@ def import_encoder(settings: EncoderSettings, folder: Path) -> str:
     rest = {"precision": settings.precision, "transformers": plain}
     (folder / CONFIG).write_text(json.dumps({**described, **rest}, indent=2))
     return fingerprint.hexdigest()[:16]
-
-
-def save_weights(weights: Mapping[str, Tensor], file: Path) -> None:
-    # Copied, since safetensors refuses tied weights.
-    save_file({name: t.detach().cpu().contiguous().clone() for name, t in weights.items()}, file)
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """One vector a note, from a pretrained encoder."""
 
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -11,10 +10,11 @@ from clinray.encoder.chunks import Chunker
 from clinray.encoder.network import Encoder
 from clinray.models.tokens import Tokens, pace_of
 from clinray.records.lists import offsets_of, unnest
+from clinray.runtime.files import Location
 
 
 class Embedder:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Location) -> None:
         self.folder = folder
         self.tokens = Tokens(Chunker.load(folder), {})
         self.pace = pace_of(folder)

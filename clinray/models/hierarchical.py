@@ -2,24 +2,25 @@
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from clinray.cohorts.labels import UNKNOWN
 from clinray.cohorts.splits import draw
+from clinray.encoder.cache import Memo
 from clinray.encoder.chunks import Chunker
 from clinray.encoder.devices import best_device, to_device
-from clinray.encoder.network import WEIGHTS, Encoder
-from clinray.encoder.pretrained import import_encoder, save_weights
+from clinray.encoder.network import WEIGHTS, Encoder, load_weights, save_weights
+from clinray.encoder.pretrained import import_encoder
 from clinray.models.interface import Lesson, Pace
 from clinray.models.multimodal import Network, Shape
 from clinray.models.settings import HierarchicalSettings, TermSettings
 from clinray.models.terms import learn_terms
 from clinray.models.tokens import Tokens, pace_of, stow_tokens
+from clinray.runtime.files import Location
 from clinray.runtime.spool import fetch
 from clinray.runtime.stages import fan_out
 from clinray.training.launch import train_here, train_on_ray
@@ -36,7 +37,7 @@ PACE_WITHOUT_NOTES = Pace(core=1e6)
 
 
 class Hierarchical:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Location) -> None:
         self.folder = folder
         self.shape = Shape.model_validate_json((folder / CONFIG).read_bytes())
         self.reads_notes = "notes" in self.shape.inputs
@@ -45,7 +46,7 @@ class Hierarchical:
         self.pace = pace_of(folder / ENCODER) if self.reads_notes else PACE_WITHOUT_NOTES
 
     @staticmethod
-    def fit(settings: HierarchicalSettings, lesson: Lesson, folder: Path) -> None:
+    def fit(settings: HierarchicalSettings, lesson: Lesson, folder: Location) -> None:
         folder.mkdir(parents=True)
         start = (
             import_encoder(settings, folder / ENCODER) if "notes" in lesson.inputs else "scratch"
@@ -62,7 +63,7 @@ class Hierarchical:
             classes=lesson.n_classes,
             event_pooling=settings.event_pooling,
         )
-        (folder / CONFIG).write_text(shape.model_dump_json(), "utf-8")
+        (folder / CONFIG).write_bytes(shape.model_dump_json().encode())
         stage = partial(stow_tokens, Hierarchical(folder).tokens, lesson.work / "tokens")
         places = pa.concat_tables(fan_out(stage, lesson.blocks(), on_ray=lesson.on_ray))
         places = places.sort_by("number")
@@ -80,7 +81,7 @@ class Hierarchical:
         if lesson.checkpoints:
             weights = train_on_ray(problem, settings, lesson.checkpoints / start, lesson.on_curves)
         else:
-            weights = train_here(problem, settings, lesson.work)
+            weights = train_here(problem, settings)
         inside = "encoder.body."
         encoder = {
             k.removeprefix(inside): weights.pop(k) for k in list(weights) if k.startswith(inside)
@@ -94,16 +95,24 @@ class Hierarchical:
         encoder = Encoder.for_inference(self.folder / ENCODER) if self.reads_notes else None
         network = Network(self.shape, encoder)
         loaded = {f"encoder.{k}": v for k, v in encoder.state_dict().items()} if encoder else {}
-        network.load_state_dict(loaded | load_file(self.folder / TOP), assign=True)
+        network.load_state_dict(loaded | load_weights(self.folder / TOP), assign=True)
         return network.to(best_device()).eval()
 
     def prepare(self, examples: pa.Table) -> pa.Table:
         return self.tokens(examples)
 
     def predict(self, features: pa.Table) -> np.ndarray:
+        return self.predict_reusing(features, None)[0]
+
+    def predict_reusing(
+        self, features: pa.Table, known: pa.Table | None
+    ) -> tuple[np.ndarray, pa.Table | None]:
         network = self.network
+        memo = Memo(network.encoder, known) if network.encoder else None
         with torch.inference_mode():
-            return network(features)[0][:, 0].cpu().double().softmax(2).numpy()
+            logits = network(features, encode=memo)[0][:, 0]
+        vectors = memo.by_example(features["notes"]) if memo else None
+        return logits.cpu().double().softmax(2).numpy(), vectors
 
 
 @dataclass(frozen=True, repr=False)
@@ -111,7 +120,7 @@ class Classification:
     """The training problem: one class for each example and target, by cross-entropy."""
 
     shape: Shape
-    encoder: Path | None
+    encoder: Location | None
     dropout: float
     places: pa.Table
     sizes: np.ndarray
@@ -120,7 +129,7 @@ class Classification:
 
     def build(self) -> Network:
         network = Network(self.shape, Encoder(self.encoder, self.dropout) if self.encoder else None)
-        counts = 1 + np.array([np.bincount(y, minlength=self.shape.classes) for y in self.labels.T])
+        counts = 1 + (self.labels[..., None] == np.arange(self.shape.classes)).sum(axis=0)
         network.start_at(np.log(counts / counts.sum(axis=1, keepdims=True)))
         return network
 
@@ -129,8 +138,10 @@ class Classification:
         kinds = len(self.shape.inputs)
         draws = [np.random.default_rng([torch.initial_seed(), row]).random(kinds) for row in rows]
         hidden = np.array(draws) < HIDING_RATE * (network.training and kinds > 1)
-        logits, present = network(fetch(self.places.take(rows)), hidden)
+        logits, present = network(fetch(self.places.take(rows), again=True), hidden)
         labels = to_device(self.labels[rows], logits.device)[:, None].expand(logits.shape[:3])
-        losses = nn.functional.cross_entropy(logits.movedim(3, 1), labels, reduction="none")
+        losses = nn.functional.cross_entropy(
+            logits.movedim(3, 1), labels, ignore_index=UNKNOWN, reduction="none"
+        )
         counted = losses.mean(2) * present
         return counted.sum() if network.training else counted[:, 0].sum()

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from clinray.encoder.devices import to_device
 from clinray.encoder.layers import Layer
-from clinray.encoder.network import Encoder
+from clinray.encoder.network import Encode
 from clinray.encoder.packing import Pack
 from clinray.records.lists import members_of, offsets_of, positions_within, unnest
 
@@ -62,11 +62,11 @@ class Hierarchy(nn.Module):
         self.norm = nn.LayerNorm(width)
         self.note, self.example = Level(width), Level(width)
 
-    def forward(self, encoder: Encoder, examples: pa.ChunkedArray) -> Tensor:
+    def forward(self, encode: Encode, examples: pa.ChunkedArray) -> Tensor:
         """Lists of notes, each a list of chunks, to (examples, width)."""
         notes, notes_each = unnest(examples)
         chunks, chunks_each = unnest(notes)
-        vectors = encoder(chunks) if self.training else _encode_each_once(encoder, chunks)
+        vectors = encode(chunks)
         # All above the encoder is a sliver of the work, so it keeps full precision.
         with torch.autocast(vectors.device.type, enabled=False):
             by_note = self.note(
@@ -82,15 +82,3 @@ def counted_back(lengths: np.ndarray) -> np.ndarray:
 
 def _bands(positions: np.ndarray) -> np.ndarray:
     return np.ceil(np.log2(positions + 1)).clip(max=POSITION_BANDS - 1).astype(np.int64)
-
-
-def _encode_each_once(encoder: Encoder, chunks: pa.Array) -> Tensor:
-    """Notes are copied forward, and an explanation scores one example many times over."""
-    tokens, lengths = unnest(chunks)
-    places: dict[bytes, int] = {}
-    pieces = np.split(tokens.to_numpy(), offsets_of(lengths)[1:])[:-1]
-    copies = np.array(
-        [places.setdefault(piece.tobytes(), len(places)) for piece in pieces], np.int64
-    )
-    vectors = encoder(chunks.take(np.unique(copies, return_index=True)[1]))
-    return vectors[to_device(copies, vectors.device)]

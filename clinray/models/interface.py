@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from clinray.runtime.files import Location
 from clinray.runtime.spool import places_of
 
 
@@ -17,13 +17,13 @@ class Lesson:
     """The training split, and where a fit may work."""
 
     index: pd.DataFrame  # `patient`, and each example's place
-    labels: np.ndarray  # (examples, targets)
+    labels: np.ndarray  # (examples, targets), with UNKNOWN where a reviewer answered only some
     n_classes: int
     inputs: tuple[str, ...]
     on_ray: bool
-    work: Path
+    work: Location
     # It outlives a failed run. Without one, the whole fit runs in this process.
-    checkpoints: Path | None = None
+    checkpoints: Location | None = None
     on_curves: Callable[[list[tuple[str, int, float]]], None] = lambda _: None
 
     def blocks(self) -> list[pa.Table]:
@@ -32,7 +32,8 @@ class Lesson:
         numbered = self.index.assign(
             number=np.arange(len(self.index)), patient=pd.factorize(self.index["patient"])[0]
         )
-        return [places_of(part, "number", "patient") for _, part in numbered.groupby("part")]
+        buckets = numbered.groupby("patient")["part"].transform("first")
+        return [places_of(rows, "number", "patient") for _, rows in numbered.groupby(buckets)]
 
 
 @dataclass(frozen=True)
@@ -60,11 +61,22 @@ class Model(Predictor, Protocol):
     """A fitted classifier in a folder. It predicts (examples, targets, classes) probabilities, not
     yet calibrated."""
 
-    def __init__(self, folder: Path) -> None: ...
+    def __init__(self, folder: Location) -> None: ...
 
     @staticmethod
-    def fit(settings: Any, lesson: Lesson, folder: Path) -> None:
+    def fit(settings: Any, lesson: Lesson, folder: Location) -> None:
         """Learn, and save the result in `folder`."""
+
+
+@runtime_checkable
+class Reusing(Protocol):
+    """A model that can skip the chunks whose vectors it is given."""
+
+    def predict_reusing(
+        self, features: pa.Table, known: pa.Table | None
+    ) -> tuple[np.ndarray, pa.Table | None]:
+        """As `predict`, with each example's `keys`, `vectors` and `tokens_encoded` if it reads
+        notes. `known` has such rows from before."""
 
 
 def model_class(kind: str) -> type[Model]:

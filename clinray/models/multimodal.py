@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from clinray.encoder.devices import to_device
-from clinray.encoder.network import Encoder
+from clinray.encoder.network import Encode, Encoder
 from clinray.models.hierarchy import INITIAL_SPREAD, Hierarchy, Level, counted_back
 from clinray.models.tokens import LATEST
 from clinray.records.lists import offsets_of, positions_within, unnest
@@ -97,13 +97,14 @@ class Network(nn.Module):
                 bias.data.copy_(torch.from_numpy(log_shares.ravel()))
 
     def forward(
-        self, features: pa.Table, hidden: np.ndarray | bool = False
+        self, features: pa.Table, hidden: np.ndarray | bool = False, encode: Encode | None = None
     ) -> tuple[Tensor, Tensor]:
         """(examples, heads, targets, classes) logits, and whether each head has its input. The
         first head is the answer. `hidden` is (examples, inputs): what that one is not given."""
         kinds, parts = self.shape.inputs, {**self.top, **self.join}
         device = next(self.parameters()).device
-        vectors = {"notes": parts["notes"](self.encoder, features["notes"])} if self.encoder else {}
+        encode = encode or self.encoder
+        vectors = {"notes": parts["notes"](encode, features["notes"])} if encode else {}
         with torch.autocast(device.type, enabled=False):
             vectors |= {kind: parts[kind](features[kind]) for kind in kinds if kind != "notes"}
             heads = [parts[f"{kind}_alone"](vectors[kind]) for kind in kinds]

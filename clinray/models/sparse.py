@@ -6,20 +6,20 @@ scikit-learn fits them. Each is then kept as plain layers of weights, so no pick
 import json
 import warnings
 from functools import cached_property, partial
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load, save
 from scipy import sparse
 from scipy.special import softmax
 
+from clinray.cohorts.labels import UNKNOWN
 from clinray.models.interface import Lesson, Pace
 from clinray.models.settings import KINDS, MlpSettings, SparseSettings, SvmSettings, TermSettings
 from clinray.models.terms import learn_terms, vectorize
 from clinray.records.lists import nest, offsets_of, unnest
 from clinray.runtime.errors import UserError
+from clinray.runtime.files import Location, open_parquet, parquet_bytes
 from clinray.runtime.spool import fetch
 from clinray.runtime.stages import fan_out
 
@@ -34,15 +34,15 @@ Layers = list[tuple[np.ndarray, np.ndarray]]  # weights (inputs, outputs), and b
 class Sparse:
     pace = Pace(core=5e6)
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Location) -> None:
         self.folder = folder
-        self.config = json.loads((folder / CONFIG).read_text())
+        self.config = json.loads((folder / CONFIG).read_bytes())
         settings = KINDS[self.config["settings"]["kind"]].model_validate(self.config["settings"])
         assert isinstance(settings, TermSettings)
         self.settings = settings
 
     @staticmethod
-    def fit(settings: SparseSettings, lesson: Lesson, folder: Path) -> None:
+    def fit(settings: SparseSettings, lesson: Lesson, folder: Location) -> None:
         terms = pa.concat_tables(learn_terms(settings, lesson, kind) for kind in lesson.inputs)
         if not len(terms):
             raise UserError(
@@ -52,27 +52,30 @@ class Sparse:
         stage = partial(_prepare_block, settings, terms)
         features = pa.concat_tables(fan_out(stage, lesson.blocks(), on_ray=lesson.on_ray))
         matrix = _matrix(features.sort_by("number"), len(terms))
-        by_target = [_fit_layers(settings, matrix, labels) for labels in lesson.labels.T]
+        by_target = [
+            _fit_layers(settings, matrix[y != UNKNOWN], y[y != UNKNOWN]) for y in lesson.labels.T
+        ]
         folder.mkdir(parents=True)
-        pq.write_table(terms, folder / TERMS)
+        (folder / TERMS).write_bytes(parquet_bytes(terms))
         tensors = {
             f"{target}.{depth}.{part}": np.ascontiguousarray(values, np.float32)
             for target, layers in enumerate(by_target)
             for depth, layer in enumerate(layers)
             for part, values in zip(("weights", "biases"), layer, strict=True)
         }
-        save_file(tensors, folder / WEIGHTS)
+        (folder / WEIGHTS).write_bytes(save(tensors))
         shape = {"targets": len(by_target), "depth": len(by_target[0])}
-        (folder / CONFIG).write_text(json.dumps({"settings": settings.model_dump(), **shape}))
+        config = {"settings": settings.model_dump(), **shape}
+        (folder / CONFIG).write_bytes(json.dumps(config).encode())
 
     @cached_property
     def terms(self) -> pa.Table:
-        return pq.ParquetFile(self.folder / TERMS).read()
+        return open_parquet(self.folder / TERMS).read()
 
     @cached_property
     def layers(self) -> list[Layers]:
         """For each target."""
-        saved = load_file(self.folder / WEIGHTS)
+        saved = load((self.folder / WEIGHTS).read_bytes())
         return [
             [
                 (saved[f"{t}.{d}.weights"], saved[f"{t}.{d}.biases"])

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +11,7 @@ from clinray.encoder.chunks import CONFIG, Chunker
 from clinray.models.interface import Pace
 from clinray.records.lists import keep_items, positions_within, sums_of, unnest
 from clinray.records.schemas import TEXT
+from clinray.runtime.files import Location
 from clinray.runtime.spool import fetch, stow
 
 LATEST = {"notes": 40, "events": 150}
@@ -55,15 +55,15 @@ class Tokens:
         return pc.add(places, 1), np.ones(len(names), np.int64)
 
 
-def stow_tokens(tokens: Tokens, folder: Path, block: pa.Table) -> pa.Table:
+def stow_tokens(tokens: Tokens, folder: Location, block: pa.Table) -> pa.Table:
     """Tokenize once for all epochs. Returns the new places."""
     features = tokens(fetch(block))
     places = stow(features, folder)
     return pa.table({**places, "number": block["number"], "tokens": features["tokens"]})
 
 
-def pace_of(encoder: Path) -> Pace:
-    config = json.loads((encoder / CONFIG).read_text())
+def pace_of(encoder: Location) -> Pace:
+    config = json.loads((encoder / CONFIG).read_bytes())
     width = config["width"]
     flops = config["layers"] * (24 * width + 4 * config["chunk_tokens"]) * width
     flops /= CHARACTERS_A_TOKEN

@@ -14,10 +14,12 @@ from clinray.cohorts.labels import LABEL, label_columns
 from clinray.cohorts.settings import KINDS_OF_INPUT
 from clinray.pipelines.reading import read_cohort
 from clinray.records.buckets import BYTES_A_SECOND
-from clinray.records.outputs import replacing, write_part
+from clinray.records.outputs import replacing
+from clinray.records.parts import part_bytes
+from clinray.runtime.files import Location, PathLike, locate, sink
 from clinray.runtime.spool import fetch, places_of
 from clinray.runtime.stages import fan_out, worth_ray
-from clinray.runtime.storage import PathLike, local_path, working_folder
+from clinray.runtime.storage import working_folder
 from clinray.tasks.files import load_task
 
 FACTS = ("example_id", "patient_id", "label", "split", "prediction_time")
@@ -27,7 +29,7 @@ FACTS = ("example_id", "patient_id", "label", "split", "prediction_time")
 class Built:
     """`excluded` is in the order of the steps. `labels` counts by target, then by class."""
 
-    folder: Path
+    folder: Location
     examples: int
     patients: int
     excluded: dict[str, int]
@@ -39,22 +41,19 @@ def cohort(
     task: PathLike, data: PathLike, out: PathLike, *, set: Mapping[str, Any] | None = None
 ) -> Built:
     """Write every eligible example to `out/examples`, and the others' reasons to `out/excluded`."""
-    settings, folder = load_task(task, set), local_path(out)
+    settings, folder = load_task(task, set), locate(out)
     with working_folder() as work, replacing(folder, "cohort") as staging:
         built = read_cohort(settings, data, work, timed=True)
         index = built.index.assign(label=_labels(built.index, settings.label.several))
         blocks = [places_of(rows, *FACTS) for _, rows in index.groupby("part")]
         stage = partial(_write_examples, staging / "examples")
-        on_ray = worth_ray(index["characters"].sum() / BYTES_A_SECOND)
+        on_ray = worth_ray(index["characters"].sum() / BYTES_A_SECOND, folder)
         for _ in (
             fan_out(stage, blocks, on_ray=on_ray) if blocks else [stage(places_of(index, *FACTS))]
         ):
             pass
-        excluded = built.excluded.rename(columns={"left_out": "reason"})
-        write_part(
-            pa.Table.from_pandas(excluded, preserve_index=False),
-            staging / "excluded/part-0.parquet",
-        )
+        excluded = built.excluded.drop(columns="split").rename(columns={"left_out": "reason"})
+        _write(pa.Table.from_pandas(excluded, preserve_index=False), staging / "excluded", "0")
     return Built(
         folder=folder,
         examples=len(index),
@@ -77,13 +76,16 @@ def _labels(index: pd.DataFrame, several: bool) -> pd.Series | list[list[str]]:
     return [names[holds].tolist() for holds in (index[columns] == "1").to_numpy()]
 
 
-def _write_examples(folder: Path, block: pa.Table) -> pa.Table:
+def _write_examples(folder: Location, block: pa.Table) -> pa.Table:
     columns = {name: block[name] for name in FACTS}
     if pa.types.is_list(block["label"].type):  # even where none holds, and so none shows the type
         columns["label"] = block["label"].cast(pa.list_(pa.string()))
     inputs = fetch(block) if len(block) else EXAMPLES.empty_table()
     name = Path(block["part"][0].as_py()).stem if len(block) else "0"
-    write_part(
-        pa.table(columns | {k: inputs[k] for k in KINDS_OF_INPUT}), folder / f"part-{name}.parquet"
-    )
+    _write(pa.table(columns | {k: inputs[k] for k in KINDS_OF_INPUT}), folder, name)
     return pa.table({"rows": [len(block)]})
+
+
+def _write(table: pa.Table, folder: Location, name: str) -> None:
+    with sink(folder / f"part-{name}.parquet") as stream:
+        stream.write(part_bytes(table))

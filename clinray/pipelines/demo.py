@@ -10,6 +10,7 @@ from clinray.pipelines.score import score
 from clinray.pipelines.synth import synth
 from clinray.pipelines.train import train
 from clinray.registry.store import tracking_uri
+from clinray.runtime.files import Location
 from clinray.runtime.progress import log
 from clinray.runtime.storage import home
 
@@ -29,12 +30,12 @@ class Demo:
     name: str
     version: str
     run_id: str
-    report: Path
+    report: Location
     metrics: dict[str, float]
     task: Path
-    hospital: Path
-    predictions: Path
-    embeddings: Path
+    hospital: Location
+    predictions: Location
+    embeddings: Location
     scored: int
     needs_review: int
     tracking_uri: str

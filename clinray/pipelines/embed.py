@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 import pyarrow as pa
 
@@ -14,11 +13,12 @@ from clinray.encoder.pretrained import import_encoder
 from clinray.encoder.settings import EncoderSettings, Pooling
 from clinray.models.embedding import Embedder
 from clinray.pipelines.inference import run_over
-from clinray.pipelines.reading import read_examples
+from clinray.pipelines.reading import Reading
 from clinray.pipelines.rejects import record_rejects
 from clinray.records.notes import NoteColumns
-from clinray.records.outputs import Parts, claim
-from clinray.runtime.storage import PathLike, local_path, working_folder
+from clinray.records.outputs import claim
+from clinray.runtime.files import Location, PathLike, locate
+from clinray.runtime.storage import working_folder
 
 EMBEDDINGS = pa.schema(
     [("note_id", pa.string()), ("embedding", pa.list_(pa.float32())), ("input_hash", pa.string())]
@@ -27,7 +27,7 @@ EMBEDDINGS = pa.schema(
 
 @dataclass(frozen=True)
 class Embedded:
-    embeddings: Path
+    embeddings: Location
     embedded: int
     skipped: int
     rejected: int
@@ -47,21 +47,21 @@ def embed(
 
     A second run embeds only what is new or changed, and keeps one row a note.
     """
-    folder = local_path(out)
+    folder = locate(out)
     given = {"encoder": encoder and str(encoder), "pooling": pooling, "chunk_tokens": chunk_tokens}
     settings = EncoderSettings.parse({k: v for k, v in given.items() if v is not None}, "embed")
     with working_folder() as work:
-        index = read_examples(Recipe(ExampleSettings()), data, work, NoteColumns(), columns)
+        index = Reading.of(Recipe(ExampleSettings()), data, work, NoteColumns(), columns).examples()
         fingerprint = import_encoder(settings, work / "encoder")
-        config = json.loads((work / "encoder" / CONFIG).read_text())
+        config = json.loads((work / "encoder" / CONFIG).read_bytes())
         owner = {"job": "embed", **{key: config[key] for key in ("pooling", "chunk_tokens")}}
-        with claim(folder, {**owner, "encoder": fingerprint}):
-            rejected, alarm = record_rejects(index, folder, "note_id")
+        with claim(folder, {**owner, "encoder": fingerprint}) as output:
             index = index.assign(note_id=index["example_id"])
-            embeddings = Parts(folder / "embeddings", EMBEDDINGS)
+            embeddings = output.parts("embeddings", EMBEDDINGS)
             done = embeddings.is_latest(index, "note_id", ["input_hash"])
             embeddings.remove("note_id", index["note_id"][~done])
             due = index[~done & index["left_out"].isna()]
+            rejected, alarm = record_rejects(index, output, "note_id", len(due))
             with embeddings.adding() as add:
                 for rows, vectors in run_over(Embedder(work / "encoder"), due, "Embedding"):
                     lists = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])

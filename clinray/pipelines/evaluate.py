@@ -12,7 +12,8 @@ from clinray.registry.runs import start_run
 from clinray.registry.versions import find_model
 from clinray.reports.page import Report
 from clinray.runtime.errors import UserError
-from clinray.runtime.storage import PathLike, local_path, working_folder
+from clinray.runtime.files import PathLike, locate
+from clinray.runtime.storage import working_folder
 
 
 def evaluate(
@@ -29,7 +30,7 @@ def evaluate(
         task = manifest.task
         if labels:
             task = task.model_copy(
-                update={"label": task.label.model_copy(update={"file": local_path(labels)})}
+                update={"label": task.label.model_copy(update={"file": str(locate(labels))})}
             )
         cohort = read_cohort(task, data, work).without_copies()
         if not all_patients:

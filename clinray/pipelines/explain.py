@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 from clinray.decisions.costs import REVIEW
 from clinray.models.explanations import Explainer, Reason
-from clinray.pipelines.reading import read_examples
+from clinray.pipelines.reading import Reading
 from clinray.registry.versions import find_model
 from clinray.runtime.errors import UserError
+from clinray.runtime.files import PathLike
 from clinray.runtime.spool import fetch, places_of
-from clinray.runtime.storage import PathLike, working_folder
+from clinray.runtime.storage import working_folder
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ def explain(
     with working_folder() as work:
         bundle = find_model(model, work).bundle
         task, classes = bundle.manifest.task, bundle.manifest.classes
-        index = read_examples(task.recipe, data, work, task.columns, columns)
+        index = Reading.of(task.recipe, data, work, task.columns, columns).examples()
         row = index[index["example_id"] == str(example).strip()]
         if row.empty:
             raise UserError(f"{data} has no {task.unit} with that id. Check --id.")
@@ -46,7 +47,7 @@ def explain(
         explanations = []
         for t, (target, policy) in enumerate(bundle.manifest.policies.items()):
             calibrated, decision = policy.calibrator(raw[:, t])[0], policy.decide(raw[:, t])[0]
-            about = 1 if policy.prices.two_sided else int(calibrated.argmax())
+            about = int(bundle.targets.spoken_of(calibrated))
             reasons = Explainer(scorer, inputs.to_pylist()[0], t, about).reasons()
             prediction = None if decision == REVIEW else classes[decision]
             explanations.append(

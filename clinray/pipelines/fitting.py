@@ -1,8 +1,7 @@
 """Fitting a model on a cohort: once to keep, and again over seeds and folds to see its spread."""
 
+import uuid
 from dataclasses import dataclass, replace
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from clinray.cohorts.cohort import Cohort
-from clinray.cohorts.labels import Targets
+from clinray.cohorts.labels import UNKNOWN, Targets
 from clinray.cohorts.sampling import sample
 from clinray.cohorts.splits import draw
 from clinray.models.interface import Lesson, Model, model_class
@@ -19,6 +18,7 @@ from clinray.models.sparse import Sparse
 from clinray.pipelines.inference import predict_all
 from clinray.reports.metrics import at_prevalence, macro_auroc
 from clinray.runtime.errors import UserError
+from clinray.runtime.files import Location, remove_tree
 from clinray.runtime.progress import log, progress
 from clinray.runtime.stages import fan_out, worth_ray
 from clinray.tasks.task import Task
@@ -29,10 +29,19 @@ class Fitter:
     task: Task  # with its inputs settled
     cohort: Cohort
     targets: Targets
-    work: Path
+    work: Location
 
     def lesson(self, index: pd.DataFrame, seed: int, **rest: Any) -> Lesson:
+        """A sample of `index`, and every reviewed example but those of the cohort's other
+        patients."""
         chosen = sample(index, self.targets, self.task.balance, seed)
+        if (reviewed := self.cohort.reviewed) is not None:
+            others = self.cohort.index["patient"][
+                ~self.cohort.index["patient"].isin(index["patient"])
+            ]
+            chosen = pd.concat(
+                [chosen, reviewed[~reviewed["patient"].isin(others)]], ignore_index=True
+            )
         return Lesson(
             index=chosen,
             labels=self.targets.numbers(chosen),
@@ -73,19 +82,21 @@ class Fitter:
         labels = self.targets.numbers(measured)
         if any(len(set(column)) < 2 for column in labels.T):
             raise UserError("A fold has fewer than two classes. Lower repeats.folds.")
-        with TemporaryDirectory(dir=self.work) as folder:
-            lesson = replace(self.lesson(learns, settings.seed), on_ray=False, work=Path(folder))
-            raw = predict_all(fit(settings, lesson, Path(folder, "model")), measured, None)
+        folder = self.work / f"repeat-{uuid.uuid4().hex}"
+        lesson = replace(self.lesson(learns, settings.seed), on_ray=False, work=folder)
+        raw = predict_all(fit(settings, lesson, folder / "model"), measured, None)
+        remove_tree(folder)
         by_target = []
         for t, column in enumerate(labels.T):
-            taught = np.bincount(lesson.labels[:, t]) / len(lesson.labels)
+            counts = np.bincount(lesson.labels[:, t][lesson.labels[:, t] != UNKNOWN])
+            taught = counts / counts.sum()
             balanced = at_prevalence(raw[:, t], column, balanced=True, assumed=taught)
             by_target.append({"auroc": macro_auroc(raw[:, t], column), **balanced})
         means = pd.DataFrame(by_target)[["auroc", "f1", "accuracy"]].mean()
         return pa.Table.from_pylist([run | means.to_dict()])
 
 
-def fit(settings: ModelSettings, lesson: Lesson, folder: Path) -> Model:
+def fit(settings: ModelSettings, lesson: Lesson, folder: Location) -> Model:
     kind = model_class(settings.kind)
     kind.fit(settings, lesson, folder)
     return kind(folder)

@@ -1,20 +1,21 @@
 """Running a model over examples: here if that is quick, or else on every GPU or core of Ray."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from clinray.models.interface import Pace, Predictor
+from clinray.models.interface import Pace, Predictor, Reusing
 from clinray.models.tokens import LATEST
+from clinray.models.vectors import PLACE, VectorCache
 from clinray.records.lists import nest, unnest, within_budget
 from clinray.runtime.cluster import connect
 from clinray.runtime.errors import UserError
 from clinray.runtime.progress import progress
 from clinray.runtime.spool import fetch, places_of
-from clinray.runtime.stages import cpu_workers, through_model, worth_ray
+from clinray.runtime.stages import Stage, cpu_workers, through_model, worth_ray
 
 # Results arrive a block at a time, so this also bounds what a kill can lose.
 SECONDS_A_BLOCK = 3
@@ -22,40 +23,47 @@ CHARACTERS_BESIDE_NOTES = 10  # what an example, or ten of its events, cost
 LARGEST_BLOCK = 4_000_000  # characters
 
 
-def run_over(
-    model: Predictor, index: pd.DataFrame, description: str | None
-) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
-    """Yields rows of `index`, with `tokens_dropped`, and the model's numbers for them.
+def map_examples(
+    stages: tuple[Stage, Stage],
+    pace: Pace,
+    index: pd.DataFrame,
+    description: str | None,
+    also: Sequence[str] = (),
+) -> Iterator[tuple[pd.DataFrame, pa.Table]]:
+    """Yields rows of `index`, and what the stages made of them. The first is given their places,
+    their `number` and the columns `also`; the second runs the model, and returns the number.
 
     With no description it runs here and in silence, as a task on Ray must.
     """
     if index.empty:
         return
-    sizes = index["characters"] + CHARACTERS_BESIDE_NOTES * (
-        1 + index["n_events"].clip(upper=LATEST["events"]) // 10
-    )
-    index = index.assign(number=np.arange(len(index)), characters=sizes)
-    by_place = index.sort_values(["part", "offset"])
-    total = int(index["characters"].sum())
-    on_ray, pace = _plan(model.pace, total) if description else (False, model.pace.core)
-    places = places_of(by_place, "number")
-    budget = min(LARGEST_BLOCK, pace * SECONDS_A_BLOCK)
-    blocks = [
-        places.take(rows) for rows in within_budget(by_place["characters"].to_numpy(), budget)
-    ]
-    stages = partial(_prepare, model), partial(_predict, model)
+    events = index["n_events"].clip(upper=LATEST["events"])
+    sizes = index["characters"] + CHARACTERS_BESIDE_NOTES * (1 + events // 10)
+    index = index.assign(number=np.arange(len(index)), size=sizes)
+    by_place, total = index.sort_values(["part", "offset"]), int(sizes.sum())
+    on_ray, speed = _plan(pace, total) if description else (False, pace.core)
+    places = places_of(by_place, "number", *also)
+    budget = min(LARGEST_BLOCK, speed * SECONDS_A_BLOCK)
+    blocks = [places.take(rows) for rows in within_budget(by_place["size"].to_numpy(), budget)]
     done = 0
     with progress(description or "", total) as show:
-        for result in through_model(*stages, blocks, on_ray=on_ray, use_gpus=bool(model.pace.gpu)):
+        for result in through_model(*stages, blocks, on_ray=on_ray, use_gpus=bool(pace.gpu)):
             rows = index.iloc[result["number"].to_numpy()]
-            values = (
-                unnest(result["values"])[0]
-                .to_numpy()
-                .reshape(len(rows), *result["shape"][0].as_py())
-            )
-            yield rows.assign(tokens_dropped=result["tokens_dropped"].to_numpy()), values
-            done += rows["characters"].sum()
+            yield rows, result
+            done += rows["size"].sum()
             show(done)
+
+
+def run_over(
+    model: Predictor, index: pd.DataFrame, description: str | None, cache: VectorCache | None = None
+) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
+    """Yields rows of `index`, with `tokens_dropped` and `tokens_encoded`, and the model's numbers
+    for them. With a cache, both have each example's place in it."""
+    stages = partial(_prepare, model), partial(_predict, model, cache)
+    for rows, result in map_examples(stages, model.pace, index, description, PLACE * bool(cache)):
+        values = unnest(result["values"])[0].to_numpy()
+        counts = result.drop_columns(["values", "shape"]).to_pandas().set_axis(rows.index)
+        yield rows.assign(**counts), values.reshape(len(rows), *result["shape"][0].as_py())
 
 
 def predict_all(model: Predictor, index: pd.DataFrame, description: str | None) -> np.ndarray:
@@ -78,11 +86,22 @@ def _plan(pace: Pace, characters: int) -> tuple[bool, float]:
 
 
 def _prepare(model: Predictor, block: pa.Table) -> pa.Table:
-    return model.prepare(fetch(block)).append_column("number", block["number"])
+    features = model.prepare(fetch(block))
+    for name in block.drop_columns(["part", "offset"]).column_names:
+        features = features.append_column(name, block[name])
+    return features
 
 
-def _predict(model: Predictor, features: pa.Table) -> pa.Table:
-    values = model.predict(features)
+def _predict(model: Predictor, cache: VectorCache | None, features: pa.Table) -> pa.Table:
+    columns = {name: features[name] for name in ("number", "tokens_dropped")}
+    columns["tokens_encoded"] = np.zeros(len(features), np.int64)
+    if isinstance(model, Reusing):
+        values, vectors = model.predict_reusing(features, cache.recall(features) if cache else None)
+        if vectors:
+            columns["tokens_encoded"] = vectors["tokens_encoded"]
+            columns |= cache.keep(vectors) if cache else {}
+    else:
+        values = model.predict(features)
     if not np.isfinite(values).all():
         raise UserError(
             "The model's output is not a number. Check its weights. "
@@ -90,6 +109,4 @@ def _predict(model: Predictor, features: pa.Table) -> pa.Table:
         )
     lists = nest(pa.array(values.ravel()), np.full(len(values), values[0].size))
     shapes = pa.repeat(pa.scalar(values.shape[1:]), len(values))
-    return pa.table(
-        {**{k: features[k] for k in ("number", "tokens_dropped")}, "values": lists, "shape": shapes}
-    )
+    return pa.table({**columns, "values": lists, "shape": shapes})

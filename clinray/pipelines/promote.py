@@ -1,19 +1,19 @@
 """`promote` and `rollback`: moving the alias `champion`."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import pandas as pd
 
 from clinray.decisions.candidates import FEWEST_CASES
 from clinray.pipelines.inference import predict_all
-from clinray.pipelines.reading import read_cohort, read_examples
+from clinray.pipelines.reading import Reading, read_cohort
 from clinray.registry.bundle import Bundle
 from clinray.registry.patients import were_seen
 from clinray.registry.store import mlflow_client
 from clinray.registry.versions import champions, find_model, set_champions
 from clinray.runtime.errors import UserError
-from clinray.runtime.storage import PathLike, working_folder
+from clinray.runtime.files import Location, PathLike
+from clinray.runtime.storage import working_folder
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def rollback(name: str) -> Champion:
 
 
 def _gate(
-    challenger: Bundle, champion: str, data: PathLike, work: Path, overruled: bool
+    challenger: Bundle, champion: str, data: PathLike, work: Location, overruled: bool
 ) -> Comparison | None:
     index = read_cohort(challenger.manifest.task, data, work).without_copies().index
     comparison = None
@@ -99,7 +99,7 @@ def _gate(
 
 
 def _compare(
-    challenger: Bundle, champion: Bundle, index: pd.DataFrame, data: PathLike, work: Path
+    challenger: Bundle, champion: Bundle, index: pd.DataFrame, data: PathLike, work: Location
 ) -> Comparison:
     if challenger.targets != champion.targets:
         raise UserError("The two versions have different classes, so they cannot be compared.")
@@ -107,8 +107,8 @@ def _compare(
         index = index[~were_seen(bundle.manifest.trained_in, index["patient"])]
     # Each version reads the data as it would at night: with its own inputs, time and masking.
     theirs, task = index, champion.manifest.task
-    if task.example_keys() != challenger.manifest.task.example_keys():
-        theirs = read_examples(task.recipe, data, work / "champion", task.columns)
+    if task.recipe.fingerprint != challenger.manifest.task.recipe.fingerprint:
+        theirs = Reading.of(task.recipe, data, work, task.columns).examples()
         theirs = theirs[theirs["left_out"].isna() & theirs["example_id"].isin(index["example_id"])]
         index = index[index["example_id"].isin(theirs["example_id"])]
     if len(index) < FEWEST_CASES:

@@ -1,12 +1,14 @@
 """From a task and a source to examples: what to read, and what must be there."""
 
+import hashlib
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
+from typing import Self
 
 import pandas as pd
 
+import clinray
 from clinray.cohorts import table_labels
 from clinray.cohorts.coded_labels import label_from_records
 from clinray.cohorts.cohort import Cohort
@@ -17,9 +19,11 @@ from clinray.records.columns import LIKE_A_NAME, MOST_NAMES_SHOWN, Wanted
 from clinray.records.mimic import files_of
 from clinray.records.notes import NoteColumns
 from clinray.records.opening import Needs, Source, open_source
+from clinray.records.sources import Files
 from clinray.runtime.errors import UserError
+from clinray.runtime.files import Location, PathLike, locate
 from clinray.runtime.progress import log
-from clinray.runtime.storage import PathLike, local_path
+from clinray.runtime.reach import require_shared
 from clinray.tasks.task import Task
 
 CURE = (
@@ -28,40 +32,66 @@ CURE = (
 )
 
 
-def read_examples(
-    recipe: Recipe,
-    data: PathLike,
-    work: Path,
-    columns: NoteColumns,
-    renamed: Mapping[str, str] | None = None,
-    timed: bool = False,
-) -> pd.DataFrame:
-    """The index of the examples to score. `renamed` is laid over `columns`."""
-    renamed = renamed or {}
-    names = NoteColumns.parse(columns.model_dump() | dict(renamed), "--column")
-    wanted = names.wanted(*renamed, *["time"] * timed)
-    optional = [name for name in _useful_columns(recipe) if name not in wanted.names]
-    wanted = replace(wanted, optional=(*wanted.optional, *optional), or_ours=not renamed)
-    needs = _needs(recipe, wanted)
-    source = open_source(local_path(data), needs, work / "records")
-    if source.catalogue is not None and recipe.settings.unit != "note":
-        if recipe.moment.at != "discharge":
-            raise UserError(
-                f"The model forecasts from part of a stay, and {data}, a table of notes, does not "
-                "say when stays began. Give --data a MIMIC folder."
-            )
-        if recipe.inputs != ("notes",):
-            log.warning("This is a table of notes, so the model goes without its other inputs.")
-    return index_examples(source, needs.tables, recipe, work / "examples")
+@dataclass(frozen=True)
+class Reading:
+    """How to get the examples to score out of one source."""
+
+    recipe: Recipe
+    path: Location
+    needs: Needs
+    work: Location
+
+    @classmethod
+    def of(
+        cls,
+        recipe: Recipe,
+        data: PathLike,
+        work: Location,
+        columns: NoteColumns,
+        renamed: Mapping[str, str] | None = None,
+        timed: bool = False,
+    ) -> Self:
+        """`renamed` is laid over `columns`."""
+        renamed = renamed or {}
+        names = NoteColumns.parse(columns.model_dump() | dict(renamed), "--column")
+        wanted = names.wanted(*renamed, *["time"] * timed)
+        optional = [name for name in _useful_columns(recipe) if name not in wanted.names]
+        wanted = replace(wanted, optional=(*wanted.optional, *optional), or_ours=not renamed)
+        require_shared(work)
+        return cls(recipe, locate(data), _needs(recipe, wanted), work)
+
+    @property
+    def fingerprint(self) -> str:
+        how = [clinray.__version__, self.recipe.fingerprint, str(self.path), self.needs.columns]
+        return hashlib.sha256(repr(how).encode()).hexdigest()
+
+    def open(self, only: Files | None = None) -> Source:
+        return open_source(self.path, self.needs, self.work / "records", only)
+
+    def index(self, source: Source) -> pd.DataFrame:
+        recipe = self.recipe
+        if source.catalogue is not None and recipe.settings.unit != "note":
+            if recipe.moment.at != "discharge":
+                raise UserError(
+                    f"The model forecasts from part of a stay, and {self.path}, a table of notes, "
+                    "does not say when stays began. Give --data a MIMIC folder."
+                )
+            if recipe.inputs != ("notes",):
+                log.warning("This is a table of notes, so the model goes without its other inputs.")
+        return index_examples(source, self.needs.tables, recipe, self.work / "examples")
+
+    def examples(self) -> pd.DataFrame:
+        return self.index(self.open())
 
 
-def read_cohort(task: Task, data: PathLike, work: Path, timed: bool = False) -> Cohort:
+def read_cohort(task: Task, data: PathLike, work: Location, timed: bool = False) -> Cohort:
     """The labelled examples. With `timed`, a table's times are read even if nothing needs them."""
     label, recipe = task.label, task.recipe
     needs = _needs(recipe, _labelled_columns(task, timed))
     if not label.table_columns and not label.drugs:
         needs.required["diagnoses"] = "for its label"
-    source = open_source(local_path(data), needs, work / "records")
+    require_shared(work)
+    source = open_source(locate(data), needs, work / "records")
     _check_source(task, source, str(data))
 
     coded = None if label.table_columns else partial(label_from_records, label, task.name, recipe)

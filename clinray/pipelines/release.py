@@ -1,7 +1,6 @@
 """The last steps of `train` and `thresholds`: search, report, seal the bundle and register it."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -17,8 +16,9 @@ from clinray.registry.heldout import HeldOut
 from clinray.registry.runs import Run
 from clinray.registry.study import Study
 from clinray.reports.page import Report
+from clinray.runtime.files import Location, in_job, publish
 from clinray.runtime.progress import log
-from clinray.runtime.storage import home
+from clinray.runtime.storage import home, shared
 from clinray.tasks.task import Task
 
 
@@ -27,7 +27,7 @@ class Reported:
     """`metrics` are on the test cases and, with several labels, are means over them."""
 
     run_id: str
-    report: Path
+    report: Location
     metrics: dict[str, float]
     left_out: dict[str, int]
     may_leak: bool
@@ -47,9 +47,9 @@ class Registered(Reported):
 
 
 def release(
-    run: Run, task: Task, targets: Targets, study: Study, trained_in: str, folder: Path
+    run: Run, task: Task, targets: Targets, study: Study, trained_in: str, folder: Location
 ) -> Registered:
-    """`folder` holds the model and its held-out scores, and lies in a working folder."""
+    """`folder` holds the model and its held-out scores."""
     held_out = HeldOut.load(folder / SCORES)
     calibration = held_out.split("calibration")
     log.info("Setting thresholds on %s calibration cases.", f"{len(calibration.labels):,}")
@@ -76,7 +76,7 @@ def release(
     return Registered(
         **vars(reported),
         name=task.name,
-        version=run.register(Bundle.seal(folder, manifest), folder.parent),
+        version=run.register(Bundle.seal(folder, manifest)),
         **only,
         thresholds=thresholds,
         cost=float(np.mean([p.cost(raw[:, t], labels[:, t]) for t, p in enumerate(chosen)])),
@@ -85,9 +85,12 @@ def release(
 
 def report(run: Run, manifest: Manifest, study: Study, results: Report) -> Reported:
     """Write the report, and log it with its figures."""
-    file = home() / "reports" / manifest.task.name / run.id / "report.html"
-    file.parent.mkdir(parents=True)
-    file.write_text(results.render(manifest, study, run.id), "utf-8")
+    reports = shared("reports") if in_job() else home() / "reports"
+    file, page = (
+        reports / manifest.task.name / run.id / "report.html",
+        results.render(manifest, study, run.id),
+    )
+    publish(file, page.encode())
     metrics = {f"test_{figure}": value for figure, value in results.means("model").items()}
     if "baseline" in results.test.raw or manifest.task.model.kind == "ngram":
         baseline = results.means("baseline" if "baseline" in results.test.raw else "model")
@@ -99,7 +102,7 @@ def report(run: Run, manifest: Manifest, study: Study, results: Report) -> Repor
             metrics[f"{kind}_{figure}_mean"] = float(np.mean(values))
             metrics[f"{kind}_{figure}_sd"] = float(np.std(values, ddof=1))
     run.log_curves((name, 0, value) for name, value in metrics.items())
-    run.log_file(file)
+    run.log_text(page, file.name)
     return Reported(run.id, file, metrics, study.left_out, study.leaks)
 
 

@@ -1,37 +1,52 @@
 """`score`: decide the examples that are new or changed."""
 
+import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from pathlib import Path
 
+import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from clinray.cohorts.steps import OUTSIDE, Step
 from clinray.decisions.costs import REVIEW
+from clinray.decisions.drift import Shift
+from clinray.models.vectors import VectorCache
+from clinray.pipelines import monitoring
 from clinray.pipelines.inference import run_over
-from clinray.pipelines.reading import read_examples
+from clinray.pipelines.ledger import FACTS, read_what_changed
+from clinray.pipelines.reading import Reading
 from clinray.pipelines.rejects import record_rejects
-from clinray.records.outputs import TIMESTAMP, Parts, claim
+from clinray.records.opening import plain_tables
+from clinray.records.outputs import Output, claim
+from clinray.records.parts import CACHE, Parts
+from clinray.records.results import predictions_schema
 from clinray.records.times import parse_time
+from clinray.registry.runs import Run, start_run
 from clinray.registry.versions import Found, find_model
-from clinray.runtime.storage import PathLike, local_path, working_folder
+from clinray.runtime.errors import UserError
+from clinray.runtime.files import Location, PathLike, locate, publish
+from clinray.runtime.storage import working_folder
 
 
 @dataclass(frozen=True)
 class Scored:
-    """Each input is in exactly one of the five counts. `needs_review` is a part of `scored`."""
+    """Each input is in exactly one of the five counts. `needs_review` is a part of `scored`.
+    `drift` is the size of each difference from the bundle's reference."""
 
     model: str
     version: str
-    predictions: Path
+    run_id: str
+    predictions: Location
     scored: int
     skipped: int
     pending: int
     excluded: int
     rejected: int
     needs_review: int
+    tokens_encoded: int
+    drift: dict[str, float]
     alarm: str | None
 
 
@@ -49,59 +64,114 @@ def score(
     `since` leaves out those with an earlier prediction time. `rescore` also redoes what another
     version scored. `columns` maps our column names to the table's, over the task's mapping.
     """
-    folder = local_path(out)
+    began, folder, result = time.monotonic(), locate(out), None
     start = None if since is None else parse_time(str(since), "--since")
     with working_folder() as work:
         found = find_model(model, work)
-        task = found.bundle.manifest.task
-        index = read_examples(task.recipe, data, work, task.columns, columns, start is not None)
-        outside = index["left_out"].isin(OUTSIDE) | (index["prediction_time"] < (start or pd.NaT))
-        index = index[~outside].assign(model=found.name, version=found.version)
-
-        owner = {"job": "score", "model": found.name, "classes": list(found.bundle.targets.classes)}
-        with claim(
-            folder, owner | {"targets": list(found.bundle.targets.names), "unit": task.unit}
-        ):
-            rejected, alarm = record_rejects(index, folder, "example_id")
-            sound = index[index["left_out"].isna()]
-            predictions = Parts(folder / "predictions", _schema(found))
-            same = ["input_hash", "version"] if rescore else ["input_hash"]
-            done = predictions.is_latest(sound, "example_id", same)
-            needs_review = _add_predictions(found, sound[~done], predictions)
-    return Scored(
-        model=found.name,
-        version=found.version,
-        predictions=predictions.folder,
-        scored=int((~done).sum()),
-        skipped=int(done.sum()),
-        pending=int((index["left_out"] == Step.PENDING).sum()),
-        excluded=int(outside.sum()),
-        rejected=rejected,
-        needs_review=needs_review,
-        alarm=alarm,
-    )
+        task, targets = found.bundle.manifest.task, found.bundle.targets
+        reading = Reading.of(task.recipe, data, work, task.columns, columns, start is not None)
+        owner = {"job": "score", "model": found.name, "classes": list(targets.classes)}
+        owner |= {"targets": list(targets.names), "unit": task.unit}
+        try:
+            with claim(folder, owner) as output, start_run(f"{found.name}-scoring", "score") as run:
+                run.log_parameters({"model": found.name, "version": found.version})
+                result = Night(found, output, start, rescore).run(reading, run.id)
+                _record(run, result, time.monotonic() - began)
+        except UserError as error:
+            if result is None:
+                raise
+            unrecorded = f"The results are written, but the night is not on record. {error}"
+            result = replace(result, alarm=_joined(result.alarm, unrecorded.replace("\n", " ")))
+    return result
 
 
-def _schema(found: Found) -> pa.Schema:
-    return pa.schema(
-        [
-            ("example_id", pa.string()),
-            ("patient_id", pa.string()),
-            *found.bundle.answer_fields,
-            ("tokens_dropped", pa.int64()),
-            ("input_hash", pa.string()),
-            ("model", pa.string()),
-            ("version", pa.string()),
-            ("scored_at", TIMESTAMP),
-        ]
-    )
+class Night:
+    def __init__(
+        self, found: Found, output: Output, start: pd.Timestamp | None, rescore: bool
+    ) -> None:
+        self.found, self.bundle, self.output, self.start = found, found.bundle, output, start
+        self.predictions = output.parts("predictions", predictions_schema(self.bundle.classes))
+        self.same = ["input_hash", "version"] if rescore else ["input_hash"]
+
+    def run(self, reading: Reading, run_id: str) -> Scored:
+        if files := plain_tables(reading.path):
+            ledger = self.output.folder / CACHE / "ledger.parquet"
+            index, unread = read_what_changed(reading, files, ledger, self._is_due)
+        else:
+            index = reading.examples()
+            unread = index[FACTS][:0]
+        due = index[self._is_due(index)]
+        inputs = pd.concat([index[FACTS], unread], ignore_index=True)
+        outside = self._is_outside(inputs)
+        left_out = inputs["left_out"][~outside]
+        rejected, too_many = record_rejects(inputs[~outside], self.output, "example_id", len(due))
+
+        rows, raw = self._add_predictions(due, self.predictions)
+        shifts = monitoring.find_shifts(self.bundle, rows, raw)
+        drifted = monitoring.tell(shifts, len(due), self.bundle.manifest.task.unit)
+        return Scored(
+            model=self.found.name,
+            version=self.found.version,
+            run_id=run_id,
+            predictions=self.predictions.folder,
+            scored=len(due),
+            skipped=int(left_out.isna().sum()) - len(due),
+            pending=int((left_out == Step.PENDING).sum()),
+            excluded=int(outside.sum()),
+            rejected=rejected,
+            needs_review=int(rows["needs_review"].sum()),
+            tokens_encoded=int(rows["tokens_encoded"].sum()),
+            drift=_largest(shifts),
+            alarm=_joined(too_many, drifted),
+        )
+
+    def _is_outside(self, rows: pd.DataFrame) -> np.ndarray:
+        older = rows["prediction_time"] < (self.start or pd.NaT)
+        return (rows["left_out"].isin(OUTSIDE) | older).to_numpy()
+
+    def _is_due(self, rows: pd.DataFrame) -> np.ndarray:
+        asked = rows[FACTS].assign(version=self.found.version)
+        done = self.predictions.is_latest(asked, "example_id", self.same)
+        return rows["left_out"].isna().to_numpy() & ~self._is_outside(rows) & ~done
+
+    def _add_predictions(self, due: pd.DataFrame, to: Parts) -> tuple[pd.DataFrame, np.ndarray]:
+        """The rows as they were scored, and the model's numbers for them."""
+        found, bundle = self.found, self.bundle
+        scored = [due[:0].assign(needs_review=False, tokens_encoded=0)]
+        raws = [np.empty((0, len(bundle.targets.names), len(bundle.classes)))]
+        # A note on its own never comes back with more.
+        grows = bundle.manifest.task.unit != "note" and len(due)
+        cache = VectorCache.of(bundle.encoder) if grows and bundle.encoder else None
+        if len(due) and not found.reference.startswith("models:/"):
+            publish(self.output.folder / "models" / found.version, found.reference.encode())
+        due = cache.look_up(due) if cache else due
+        with to.adding() as add, cache.listing() if cache else nullcontext() as remember:
+            for rows, raw in run_over(bundle.model(), due, "Scoring", cache) if len(due) else ():
+                stamp = {"model": found.name, "version": found.version}
+                each_target = rows.loc[rows.index.repeat(raw.shape[1])]
+                each_target = each_target.assign(**stamp, scored_at=datetime.now(UTC))
+                add({**each_target, **bundle.answer(raw)})
+                scored.append(rows.assign(needs_review=(bundle.decide(raw) == REVIEW).any(axis=1)))
+                raws.append(raw)
+                if remember:
+                    remember(rows)
+        return pd.concat(scored), np.concatenate(raws)
 
 
-def _add_predictions(found: Found, due: pd.DataFrame, predictions: Parts) -> int:
-    needs_review = 0
-    with predictions.adding() as add:
-        for rows, raw in run_over(found.bundle.model(), due, "Scoring") if len(due) else ():
-            each_target = rows.loc[rows.index.repeat(raw.shape[1])]
-            add({**each_target.assign(scored_at=datetime.now(UTC)), **found.bundle.answer(raw)})
-            needs_review += int((found.bundle.decide(raw) == REVIEW).any(axis=1).sum())
-    return needs_review
+def _largest(shifts: list[Shift]) -> dict[str, float]:
+    return {shift.name: shift.size for shift in sorted(shifts, key=lambda shift: shift.size)}
+
+
+def _joined(*alarms: str | None) -> str | None:
+    return " ".join(filter(None, alarms)) or None
+
+
+def _record(run: Run, result: Scored, seconds: float) -> None:
+    figures: dict[str, float] = {k: v for k, v in vars(result).items() if isinstance(v, int)}
+    figures |= {f"drift_{name}": size for name, size in result.drift.items()}
+    figures |= {"seconds": seconds, "scored_a_second": result.scored / seconds}
+    figures |= {"review_share": result.needs_review / result.scored} if result.scored else {}
+    figures["alarm"] = bool(result.alarm)
+    run.log_curves((name, 0, float(value)) for name, value in figures.items())
+    if result.alarm:
+        run.describe(result.alarm)

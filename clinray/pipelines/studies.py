@@ -25,9 +25,10 @@ TOP_TERMS = 8
 
 def describe(cohort: Cohort, targets: Targets) -> Study:
     study = Study(
-        data_fingerprint=fingerprint(cohort.index),
+        data_fingerprint=fingerprint(cohort.with_reviewed),
         counts=cohort.counts(),
         left_out=cohort.left_out,
+        reviewed=0 if cohort.reviewed is None else len(cohort.reviewed),
         population=population_table(cohort.index, targets),
         audit=leak_audit(cohort.index, targets),
     )

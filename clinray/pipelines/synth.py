@@ -1,7 +1,6 @@
 """`synth`: a synthetic hospital, for trying things without patients' data."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
@@ -9,8 +8,8 @@ from pydantic import Field
 from clinray.records.outputs import replacing
 from clinray.records.synth.hospital import Size
 from clinray.records.synth.writer import write_hospital
+from clinray.runtime.files import Location, PathLike, locate, written_on_disk
 from clinray.runtime.settings import Settings
-from clinray.runtime.storage import PathLike, local_path
 
 
 class Hospital(Settings):
@@ -23,7 +22,7 @@ class Hospital(Settings):
 
 @dataclass(frozen=True)
 class Synthesized:
-    folder: Path
+    folder: Location
     rows: dict[str, int]
 
 
@@ -38,8 +37,11 @@ def synth(
 ) -> Synthesized:
     """Write an export with notes, as `mimic3` or `mimic4`. The same seed gives the same files."""
     given = {name: value for name, value in locals().items() if name != "out" and value is not None}
-    hospital, folder = Hospital.parse(given, "synth"), local_path(out)
+    hospital, folder = Hospital.parse(given, "synth"), locate(out)
     size = Size(hospital.notes_a_stay, hospital.words_a_note)
-    with replacing(folder, "synth", format=hospital.format) as staging:
-        rows = write_hospital(staging, hospital.format, hospital.patients, hospital.seed, size)
+    with (
+        replacing(folder, "synth", format=hospital.format) as staging,
+        written_on_disk(staging) as local,
+    ):
+        rows = write_hospital(local, hospital.format, hospital.patients, hospital.seed, size)
     return Synthesized(folder, rows)

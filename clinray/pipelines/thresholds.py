@@ -1,6 +1,5 @@
 """`thresholds`: the search again, for other costs or limits, with no training."""
 
-import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -17,7 +16,8 @@ from clinray.records.scores import read_scores
 from clinray.registry.runs import start_run
 from clinray.registry.versions import find_model
 from clinray.runtime.errors import UserError
-from clinray.runtime.storage import PathLike, local_path, working_folder
+from clinray.runtime.files import PathLike, copy_tree, locate
+from clinray.runtime.storage import working_folder
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def thresholds(
 
 
 def _for_scores(file: PathLike, prices: Prices, limits: Limits) -> Searched:
-    scores, labels = read_scores(local_path(file))
+    scores, labels = read_scores(locate(file))
     if not can_calibrate(labels):
         raise UserError(
             f"{file} has {len(labels)} rows, {labels.sum()} of them positive. It takes at least "
@@ -87,7 +87,7 @@ def _for_model(
             "limits": Limits.parse({**task.limits.model_dump(), **limits}, "limits"),
         }
         task = task.model_copy(update=changes)
-        shutil.copytree(found.bundle.folder, work / "bundle", copy_function=shutil.copyfile)
+        copy_tree(found.bundle.folder, work / "bundle")
         with start_run(task.name, "thresholds") as run:
             run.log_task(task, manifest.study, manifest.trained_in)
             return release(

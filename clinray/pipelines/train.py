@@ -1,10 +1,8 @@
 """`train`: from labelled data to a registered model."""
 
 import hashlib
-import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from clinray.cohorts.cohort import Cohort, check_trainable, fingerprint
@@ -16,30 +14,45 @@ from clinray.models.settings import HierarchicalSettings, NgramSettings
 from clinray.models.sparse import Sparse
 from clinray.pipelines import studies
 from clinray.pipelines.fitting import Fitter, fit
+from clinray.pipelines.monitoring import reference_of
 from clinray.pipelines.reading import read_cohort
 from clinray.pipelines.release import Registered, release
+from clinray.pipelines.reviewed import with_answers
+from clinray.records.results import Results
 from clinray.registry.bundle import MODEL, SCORES
 from clinray.registry.patients import remember_patients
 from clinray.registry.runs import start_run
 from clinray.runtime.errors import UserError
+from clinray.runtime.files import Location, PathLike, remove_tree
+from clinray.runtime.locks import exclusive
 from clinray.runtime.progress import log
-from clinray.runtime.storage import PathLike, exclusive, shared, working_folder
+from clinray.runtime.storage import shared, working_folder
 from clinray.tasks.files import load_task
 from clinray.tasks.task import Task
 from clinray.training.settings import LOGISTICS
 
 
-def train(task: PathLike, data: PathLike, *, set: Mapping[str, Any] | None = None) -> Registered:
+def train(
+    task: PathLike,
+    data: PathLike,
+    *,
+    reviewed: PathLike | None = None,
+    set: Mapping[str, Any] | None = None,
+) -> Registered:
     """Fit, calibrate, search thresholds, report and register.
 
     `task` is a file or a built-in name, and `set` changes its keys, as in `{"model.epochs": 2}`.
-    After a failure, the same call resumes from the last checkpoint.
+    `reviewed` is a folder of `score`, whose answers join the training split. After a failure, the
+    same call resumes from the last checkpoint.
     """
     settings = load_task(task, set)
+    answers = Results.open(reviewed) if reviewed else None
     with working_folder() as work:
         cohort = read_cohort(settings, data, work).without_copies()
         targets = find_targets(cohort.index, settings.label, cohort.tell_left_out())
         settings = _settled(settings, cohort, targets)
+        if answers:
+            cohort = with_answers(cohort, answers, settings, targets, work)
         with (
             _checkpoints(settings, cohort, targets) as kept,
             start_run(settings.name, "train") as run,
@@ -62,9 +75,10 @@ def train(task: PathLike, data: PathLike, *, set: Mapping[str, Any] | None = Non
                     models["model"], lesson.inputs, cohort.split("test"), targets
                 ),
                 "repeats": fitter.repeats(),
+                "reference": reference_of(cohort.index, lesson.inputs),
             }
             study = study.model_copy(update=findings)
-            remember_patients(run.id, cohort.index.query("split != 'test'")["patient"])
+            remember_patients(run.id, cohort.with_reviewed.query("split != 'test'")["patient"])
             try:
                 return release(run, settings, targets, study, run.id, work / "bundle")
             except LimitsNotMet as error:
@@ -94,18 +108,19 @@ def _settled(task: Task, cohort: Cohort, targets: Targets) -> Task:
 
 
 @contextmanager
-def _checkpoints(task: Task, cohort: Cohort, targets: Targets) -> Iterator[Path]:
+def _checkpoints(task: Task, cohort: Cohort, targets: Targets) -> Iterator[Location]:
     """A folder named after all that decides the weights. It goes once the model is registered."""
-    lesson = [task.name, task.balance, targets, fingerprint(cohort.split("train"))]
+    taught = cohort.with_reviewed.query("split == 'train'")
+    lesson = [task.name, task.balance, targets, fingerprint(taught)]
     digest = hashlib.sha256(f"{lesson}{task.model.model_dump_json(exclude=LOGISTICS)}".encode())
     folder = shared("checkpoints") / digest.hexdigest()[:16]
     refusal = f"Another run is training '{task.name}' with these data and settings. Wait for it."
-    with exclusive(folder.with_suffix(".lock"), refusal):
+    with exclusive(folder.parent / f"{folder.name}.lock", refusal):
         yield folder
-        shutil.rmtree(folder, ignore_errors=True)
+        remove_tree(folder)
 
 
-def _fit_both(task: Task, lesson: Lesson, work: Path) -> tuple[dict[str, Model], Sparse]:
+def _fit_both(task: Task, lesson: Lesson, work: Location) -> tuple[dict[str, Model], Sparse]:
     """The model and its baseline, and whichever of them is the logistic regression."""
     models, regression = {}, work / "bundle" / MODEL
     # The baseline goes first: if it cannot be fitted, no long training is wasted.

@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack
 from datetime import datetime
 from itertools import chain
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -20,8 +19,8 @@ import pyarrow.parquet as pq
 from clinray.records.outputs import MANIFEST
 from clinray.records.schemas import SCHEMAS
 from clinray.runtime.errors import UserError
+from clinray.runtime.files import Location, locate, open_parquet, publish, sink
 from clinray.runtime.settings import Settings
-from clinray.runtime.storage import whole_or_nothing
 
 FORMAT_VERSION = 1
 BUCKET_BYTES = 32_000_000
@@ -50,7 +49,7 @@ class Records(Settings):
     parts: tuple[Part, ...]
 
     @classmethod
-    def open(cls, folder: Path) -> Self | None:
+    def open(cls, folder: Location) -> Self | None:
         """The records in `folder`, if that is what it holds."""
         if not (folder / MANIFEST).is_file():
             return None
@@ -65,9 +64,8 @@ class Records(Settings):
             raise UserError(f"The ingest into {folder} did not finish. Run it again.")
         return cls.parse(stored, str(folder / MANIFEST)) if job == "ingest" else None
 
-    def save(self, folder: Path) -> None:
-        with whole_or_nothing(folder / MANIFEST) as draft:
-            draft.write_text(self.model_dump_json(), "utf-8")
+    def save(self, folder: Location) -> None:
+        publish(folder / MANIFEST, self.model_dump_json().encode())
 
     @property
     def seconds(self) -> float:
@@ -81,7 +79,7 @@ class Records(Settings):
     def rows(self, table: str) -> int:
         return sum(part.rows for part in self.parts if part.table == table)
 
-    def blocks(self, folder: Path, tables: Collection[str]) -> list[pa.Table]:
+    def blocks(self, folder: Location, tables: Collection[str]) -> list[pa.Table]:
         """For each bucket, its parts of these tables. With no rows, there is one empty bucket."""
         buckets = defaultdict(list)
         for part in self.parts:
@@ -96,7 +94,7 @@ def read_bucket(block: pa.Table) -> dict[str, pa.Table]:
     for part in block.to_pylist():
         try:
             if name := part["table"]:
-                pieces[name].append(pq.ParquetFile(part["file"]).read(SCHEMAS[name].names))
+                pieces[name].append(open_parquet(locate(part["file"])).read(SCHEMAS[name].names))
         except (OSError, pa.ArrowInvalid):
             raise UserError(f"{part['file']} is missing or damaged. Ingest again.") from None
     return {name: pa.concat_tables(tables) for name, tables in pieces.items()}
@@ -106,7 +104,9 @@ def count_buckets(text_bytes: int) -> int:
     return int(np.clip(math.ceil(text_bytes / BUCKET_BYTES), 1, MOST_BUCKETS))
 
 
-def write_buckets(batches: Iterable[pa.Table], table: str, folder: Path, count: int) -> list[Part]:
+def write_buckets(
+    batches: Iterable[pa.Table], table: str, folder: Location, count: int
+) -> list[Part]:
     """A task that Ray retries writes new files, and only those that it returns are ever read."""
     (folder / table).mkdir(parents=True, exist_ok=True)
     files = [f"{table}/{bucket}-{uuid.uuid4().hex[:12]}.parquet" for bucket in range(count)]
@@ -117,7 +117,7 @@ def write_buckets(batches: Iterable[pa.Table], table: str, folder: Path, count: 
         for bucket, rows in _by_bucket(batches, count):
             if bucket not in writers:
                 writer = pq.ParquetWriter(
-                    folder / files[bucket],
+                    open_files.enter_context(sink(folder / files[bucket])),
                     rows.schema,
                     compression="lz4",
                     use_dictionary=[

@@ -25,6 +25,7 @@ class Wanted:
     renamed: Mapping[str, str] = field(default_factory=dict)
     cure: str = "Check the header row."
     or_ours: bool = False  # whether our name will do where the user's is not there
+    standard: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # and then these
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -64,8 +65,8 @@ class Wanted:
         return found
 
     def _places(self, name: str, header: Sequence[str]) -> list[int]:
-        folded = list(map(fold, header))
-        spelt = fold(self.spelling(name))
-        if self.or_ours and spelt not in folded:
-            spelt = fold(name)
+        folded, names = list(map(fold, header)), [self.spelling(name)]
+        if self.or_ours or names == [name]:
+            names += [name, *self.standard.get(name, ())]
+        spelt = next((spelt for spelt in map(fold, names) if spelt in folded), None)
         return [place for place, cell in enumerate(folded) if cell == spelt]

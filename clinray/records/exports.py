@@ -14,11 +14,12 @@ from clinray.records.delimited import find_header, locate
 from clinray.records.schemas import TEXT
 from clinray.records.tables import DELIMITED, LONGEST_CELL, format_of, lines_of, opened, read_table
 from clinray.runtime.errors import UserError
+from clinray.runtime.files import Location, stat
 
 BLOCK_BYTES = LONGEST_CELL  # a row must fit in one
 
 
-def read_export(path: Path, wanted: Wanted) -> Iterator[pa.Table]:
+def read_export(path: Location, wanted: Wanted) -> Iterator[pa.Table]:
     """As `read_table`, at ten times its speed on short rows."""
     if format_of(path) not in DELIMITED:
         yield from read_table(path, wanted)
@@ -32,7 +33,7 @@ def read_export(path: Path, wanted: Wanted) -> Iterator[pa.Table]:
         raise UserError(f"{path} has rows of uneven length. Export it again.") from None
 
 
-def _batches(path: Path, wanted: Wanted) -> Iterator[pa.Table]:
+def _batches(path: Location, wanted: Wanted) -> Iterator[pa.Table]:
     with opened(path) as file:
         above, header, dialect = find_header(lines_of(file, str(path)), wanted)
     places = locate(above, header, wanted, str(path))
@@ -43,7 +44,7 @@ def _batches(path: Path, wanted: Wanted) -> Iterator[pa.Table]:
 
     compression = "gzip" if path.suffix.lower() == ".gz" else None
     row, last = above + 2, None
-    with pa.input_stream(path, compression) as stream:
+    with pa.input_stream(path if isinstance(path, Path) else path.open(), compression) as stream:
         for batch in pyarrow.csv.open_csv(
             stream,
             pyarrow.csv.ReadOptions(
@@ -80,11 +81,11 @@ def _without_filler(table: pa.Table, places: dict[str, int], header: list[str]) 
     return table.filter(pc.invert(suspect))
 
 
-def _refuse_an_open_quote(path: Path, last_cells: list[str]) -> None:
+def _refuse_an_open_quote(path: Location, last_cells: list[str]) -> None:
     """Arrow closes a quote that the end of the file leaves open."""
     for cell in last_cells:
         unclosed = b'"' + cell.replace('"', '""').encode()
         with path.open("rb") as file:
-            file.seek(-min(len(unclosed) + 1, path.stat().st_size), os.SEEK_END)
+            file.seek(-min(len(unclosed) + 1, stat(path).size), os.SEEK_END)
             if cell and file.read()[1:] == unclosed:
                 raise pa.ArrowInvalid

@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Self
 
 import pyarrow as pa
@@ -19,6 +18,7 @@ from clinray.records.mimic_rows import Converter
 from clinray.records.sources import text_bytes, visible_files
 from clinray.records.tables import DELIMITED, PARQUET, column_names, format_of, read_whole
 from clinray.runtime.errors import UserError
+from clinray.runtime.files import Location
 from clinray.runtime.progress import log
 from clinray.runtime.stages import fan_out, worth_ray
 
@@ -27,15 +27,17 @@ KNOWN = {*DICTIONARIES, *(name for files in FILES.values() for name in files)}
 
 @dataclass(frozen=True)
 class Mimic:
-    folder: Path
+    folder: Location
     version: str
-    files: dict[str, Path]
+    files: dict[str, Location]
+    sizes: dict[str, int]  # as text
 
     @classmethod
-    def recognise(cls, folder: Path) -> Self | None:
+    def recognise(cls, folder: Location) -> Self | None:
         """MIMIC is a folder with admissions or patients that have a subject_id."""
         found = defaultdict(list)
-        for path in visible_files(folder) if folder.is_dir() else []:
+        listed = visible_files(folder)
+        for path in listed:
             name = path.name.lower().partition(".")[0]
             if name in KNOWN and format_of(path) in DELIMITED + PARQUET:
                 found[name].append(path)
@@ -53,10 +55,11 @@ class Mimic:
                     f"{paths[0]} and {paths[-1]} are the same table. Keep one file of it."
                 )
         fourth = columns & {fold("anchor_age"), "race"}
-        files = {name: max(paths, key=lambda p: p.stat().st_mtime) for name, paths in found.items()}
-        return cls(folder, "mimic4" if fourth else "mimic3", files)
+        files = {name: max(paths, key=lambda p: listed[p].changed) for name, paths in found.items()}
+        sizes = {name: text_bytes(path, listed[path]) for name, path in files.items()}
+        return cls(folder, "mimic4" if fourth else "mimic3", files, sizes)
 
-    def ingest(self, tables: Collection[str], out: Path) -> Records:
+    def ingest(self, tables: Collection[str], out: Location) -> Records:
         """Stream each file of these tables once, into `out`."""
         specs = {
             n: s for n, s in FILES[self.version].items() if n in self.files and s.table in tables
@@ -74,12 +77,12 @@ class Mimic:
             log.warning(
                 "The export lacks %s, so examples go without those rows.", ", ".join(absent)
             )
-        sizes = {name: text_bytes(self.files[name]) for name in specs}
+        sizes = {name: self.sizes[name] for name in specs}
         # Small files go first, so that a damaged export fails before the long work.
         small = [name for name in specs if specs[name].table in ("stays", "patients")]
         large = sorted(specs.keys() - small, key=lambda name: -sizes[name])
         stage = partial(self._ingest_file, out, count_buckets(sum(sizes.values())))
-        on_ray = worth_ray(sum(sizes.values()) / BYTES_A_SECOND)
+        on_ray = worth_ray(sum(sizes.values()) / BYTES_A_SECOND, self.folder, out)
         parts: list[Part] = []
         dropped = Counter[str]()
         for names in (small, large):
@@ -95,7 +98,7 @@ class Mimic:
             parts=tuple(sorted(parts, key=lambda part: (part.table, part.bucket))),
         )
 
-    def _ingest_file(self, out: Path, buckets: int, block: pa.Table) -> pa.Table:
+    def _ingest_file(self, out: Location, buckets: int, block: pa.Table) -> pa.Table:
         name = block["name"][0].as_py()
         path, spec = self.files[name], FILES[self.version][name]
         convert = Converter(path, spec, self._items(spec.dictionary) if spec.dictionary else None)

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,6 +12,7 @@ from clinray.records.mimic_files import MimicFile
 from clinray.records.schemas import SCHEMAS, STAY_FIELDS, TEXT, TIME
 from clinray.records.times import TimeReader, end_of_day, is_midnight
 from clinray.runtime.errors import UserError
+from clinray.runtime.files import Location
 
 Columns = dict[str, pa.Array]
 
@@ -21,7 +21,7 @@ Columns = dict[str, pa.Array]
 class Converter:
     """Call it on each batch of `path`, in order. `items` has an `item` and its `name`."""
 
-    path: Path
+    path: Location
     spec: MimicFile
     items: pa.Table | None
     dropped: Counter[str] = field(default_factory=Counter)

@@ -1,29 +1,40 @@
-"""The adapter for a table of notes: one pass over its files, into records."""
+"""The adapter for a table of notes, OMOP's among them: one pass over its files, into records."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
+from itertools import chain
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
+from clinray.records import fhir
 from clinray.records.buckets import BYTES_A_SECOND, Part, Records, count_buckets, write_buckets
 from clinray.records.cells import refuse_any, refuse_repeats, shared_ids, trim, trimmed
 from clinray.records.columns import Wanted, fold
 from clinray.records.schemas import SCHEMAS, TEXT
-from clinray.records.sources import list_files, partition_values, text_bytes
+from clinray.records.sources import Files, list_files, partition_values, text_bytes
 from clinray.records.tables import column_names, read_table
 from clinray.records.times import TimeReader, end_of_day, is_midnight
+from clinray.runtime.files import Location, locate, open_parquet, side_by_side
 from clinray.runtime.settings import Settings
 from clinray.runtime.stages import fan_out, worth_ray
+
+Reader = Callable[[Location, Wanted], Iterator[pa.Table]]
 
 NOTES = SCHEMAS["notes"]
 IDS = {"note_id": trimmed, "patient_id": shared_ids, "admission_id": shared_ids}
 PLACE = ["file", "row"]
+OMOP = {
+    "text": ("note_text",),
+    "patient_id": ("person_id",),
+    "admission_id": ("visit_occurrence_id",),
+    "time": ("note_datetime", "note_date"),
+    "note_type": ("note_title",),
+}
+DATE = "note_date"  # OMOP requires this, and may leave the time empty
 TASK_BYTES = 128_000_000
 CURE = "Rename the column, or say which one it is, as in `--column text=REPORT`."
 
@@ -45,29 +56,38 @@ class NoteColumns(Settings):
         named = [name for name in optional if names[name] != name]
         needed = tuple(dict.fromkeys(["note_id", "text", *required, *named]))
         rest = dict.fromkeys(["patient_id", *optional])
-        return Wanted(needed, tuple(name for name in rest if name not in needed), names, CURE)
+        others = tuple(name for name in rest if name not in needed)
+        return Wanted(needed, others, names, CURE, standard=OMOP)
 
-    def all_of(self, source: Path) -> Wanted:
+    def all_of(self, source: Location) -> Wanted:
         """Every column of `source`, since any could be a later task's label."""
         wanted = self.wanted(optional=tuple(type(self).model_fields))
-        taken = {"", *PLACE, *map(fold, wanted.names), *map(fold, wanted.renamed.values())}
+        files = list_files(source)
+        ours = [*PLACE, fhir.WITHHELD, *wanted.names, *wanted.renamed.values()]
+        taken = {"", *map(fold, chain(ours, *OMOP.values()))}
         others = {
             fold(name): name
-            for path in list_files(source)
+            for path in ([] if fhir.documents_among(files) else files)
             for name in (*column_names(path, wanted), *partition_values(path, source))
             if fold(name) not in taken
         }
         return replace(wanted, optional=(*wanted.optional, *others.values()))
 
 
-def ingest_notes(source: Path, wanted: Wanted, out: Path) -> tuple[Records, pd.DataFrame]:
+def ingest_notes(
+    source: Location, files: Files, wanted: Wanted, out: Location
+) -> tuple[Records, pd.DataFrame]:
     """The records, and a catalogue with each note's ids, place and other columns, but no text."""
-    files = list_files(source)
-    sizes = np.array([text_bytes(path) for path in files])
+    documents = fhir.documents_among(files)
+    files = documents or files
+    wanted = replace(wanted, optional=(*wanted.optional, fhir.WITHHELD))
+    sizes = np.array([text_bytes(*file) for file in files.items()], int)
     tasks = pd.Series(map(str, files)).groupby((sizes.cumsum() - sizes) // TASK_BYTES)
     blocks = [pa.table({"file": group.tolist()}) for _, group in tasks]
-    stage = partial(_ingest_files, source, wanted, out, count_buckets(sizes.sum()))
-    results = fan_out(stage, blocks, on_ray=worth_ray(sizes.sum() / BYTES_A_SECOND))
+    on_ray = worth_ray(sizes.sum() / BYTES_A_SECOND, source, out)
+    read: Reader = fhir.reader(source, blocks, on_ray) if documents else read_table
+    stage = partial(_ingest_files, source, read, wanted, out, count_buckets(sizes.sum()))
+    results = fan_out(stage, blocks, on_ray=on_ray)
     parts = [Part.model_validate_json(p) for r in results for p in r["part"].to_pylist() if p]
     records = Records(
         source="notes", text_bytes=int(sizes.sum()), tables=("notes",), parts=tuple(parts)
@@ -75,8 +95,8 @@ def ingest_notes(source: Path, wanted: Wanted, out: Path) -> tuple[Records, pd.D
 
     schema = _schema(wanted)
     listed = [*IDS, *schema.names[len(NOTES) :]]
-    read = [pq.ParquetFile(out / part.file).read(listed) for part in parts]
-    catalogue = pa.concat_tables([schema.empty_table().select(listed), *read]).to_pandas()
+    pieces = side_by_side(lambda part: open_parquet(out / part.file).read(listed), parts)
+    catalogue = pa.concat_tables([schema.empty_table().select(listed), *pieces]).to_pandas()
     catalogue = catalogue.sort_values(PLACE, ignore_index=True)
     _check_ids(catalogue)
     return records, catalogue
@@ -88,33 +108,34 @@ def _schema(wanted: Wanted) -> pa.Schema:
 
 
 def _ingest_files(
-    source: Path, wanted: Wanted, out: Path, buckets: int, block: pa.Table
+    source: Location, read: Reader, wanted: Wanted, out: Location, buckets: int, block: pa.Table
 ) -> pa.Table:
     files = block["file"].to_pylist()
-    batches = (notes for file in files for notes in _read(Path(file), source, wanted))
+    batches = (notes for file in files for notes in _notes(read, locate(file), source, wanted))
     parts = write_buckets(batches, "notes", out, buckets)
     return pa.table({"part": ["", *(part.model_dump_json() for part in parts)]})
 
 
-def _read(path: Path, source: Path, wanted: Wanted) -> Iterator[pa.Table]:
+def _notes(read: Reader, path: Location, source: Location, wanted: Wanted) -> Iterator[pa.Table]:
     in_path = partition_values(path, source)
     values = list(in_path.values())
     fixed = {name: values[i] for name, i in wanted.find(list(in_path), str(path)).items()}
+    optional = dict.fromkeys([*wanted.optional, *[DATE] * ("time" in wanted.names)])
     in_file = replace(
         wanted,
         required=tuple(name for name in wanted.required if name not in fixed),
-        optional=tuple(name for name in wanted.optional if name not in fixed),
+        optional=tuple(name for name in optional if name not in fixed),
     )
-    constants = dict.fromkeys(NOTES.names) | fixed | {"file": str(path)}
+    constants = dict.fromkeys([*NOTES.names, DATE]) | fixed | {"file": str(path)}
     read_times = TimeReader(str(path))
-    for batch in read_table(path, in_file):
+    for batch in read(path, in_file):
         columns = {
             name: pa.chunked_array([pa.repeat(pa.scalar(value, TEXT), len(batch))])
             for name, value in constants.items()
         }
         columns |= dict(zip(batch.column_names, batch.columns, strict=True))
         columns |= {name: clean(columns[name].to_pandas()) for name, clean in IDS.items()}
-        times = read_times(columns["time"], batch["row"])
+        times = pc.coalesce(*(read_times(columns[name], batch["row"]) for name in ("time", DATE)))
         columns["time"] = pc.if_else(is_midnight(times), end_of_day(times), times)
         columns["note_type"] = pc.utf8_lower(trim(columns["note_type"]))
         yield pa.table(columns).select(_schema(wanted).names).cast(_schema(wanted))

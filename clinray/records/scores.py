@@ -1,16 +1,15 @@
 """A file of any model's scores, with the true labels."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 
 from clinray.records.cells import YES_OR_NO, class_names, refuse_any, trimmed
 from clinray.records.columns import Wanted
 from clinray.records.tables import read_whole
+from clinray.runtime.files import Location
 
 
-def read_scores(file: Path) -> tuple[np.ndarray, np.ndarray]:
+def read_scores(file: Location) -> tuple[np.ndarray, np.ndarray]:
     """Scores, and labels as 0 and 1."""
     wanted = Wanted(("score", "label"), cure="A file of scores has the columns score and label.")
     rows = read_whole(file, wanted).to_pandas().assign(file=str(file))

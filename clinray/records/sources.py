@@ -1,66 +1,76 @@
 """The files of a source, which is one table or a folder of them."""
 
-import os
-from pathlib import Path
+import re
+from pathlib import PurePosixPath
 from urllib.parse import unquote
 
 from clinray.records.outputs import MANIFEST, own_entries
 from clinray.records.tables import DELIMITED, FORMATS, JSON_LINES, PARQUET, format_of
 from clinray.runtime.errors import UserError
+from clinray.runtime.files import Location, Stat, files_under, stat
 from clinray.runtime.progress import log
 
 GZIP_RATIO = 4
+BESIDE_OMOP_NOTES = {"person", "visit_occurrence", "observation_period", "note_nlp"}
+
+Files = dict[Location, Stat]
 
 
-def list_files(source: Path) -> list[Path]:
-    if source.is_file():
-        return [source]
+def list_files(source: Location) -> Files:
+    """The tables that may hold notes."""
     if not source.is_dir():
-        raise UserError(f"{source} does not exist. Check the path.")
+        if not source.is_file():
+            raise UserError(f"{source} does not exist. Check the path.")
+        return {source: stat(source)}
     files = visible_files(source)
     # In a folder, a .txt is more likely a read-me than a table.
     formats = {*DELIMITED, *JSON_LINES, *PARQUET} - {".txt"}
-    tables = [path for path in files if format_of(path) in formats]
+    tables = {path: found for path, found in files.items() if format_of(path) in formats}
     if not tables:
         raise UserError(f"{source} holds no table. A notes table is {FORMATS}.")
-    if others := {format_of(path) for path in set(files) - set(tables)}:
+    if others := {format_of(path) for path in files.keys() - tables}:
         log.warning(
             "Passing over %d files in %s that are not tables (%s).",
             len(files) - len(tables),
             source,
             ", ".join(sorted(kind for kind in others if kind[1:].isalpha() and len(kind) < 6)),
         )
-    return tables
+    return _omop_notes(tables, source) or tables
 
 
-def visible_files(source: Path) -> list[Path]:
+def _omop_notes(tables: Files, source: Location) -> Files:
+    """Of an OMOP export, the table `note`: a file, numbered files, or a folder."""
+    names = {
+        path: {re.sub(r"[-_]?\d*(\..*)?$", "", p.lower()) for p in _within(path, source).parts}
+        for path in tables
+    }
+    is_omop = any(BESIDE_OMOP_NOTES & found for found in names.values())
+    return {path: tables[path] for path in tables if is_omop and "note" in names[path]}
+
+
+def visible_files(source: Location) -> Files:
     """All files under a folder, but for hidden ones and our own results."""
-    files, visited = [], set()
-    for folder, folders, names in os.walk(source, onerror=_raise, followlinks=True):
-        if (real := Path(folder).resolve()) in visited:  # a link back to somewhere above
-            folders.clear()
-            continue
-        visited.add(real)
-        ours = own_entries(Path(folder)) if MANIFEST in names else set()
-        folders[:], names = (
-            sorted(n for n in listed if not n.startswith((".", "_", "~$")) and n not in ours)
-            for listed in (folders, names)
-        )
-        files += [Path(folder, name) for name in names]
-    return sorted(files)
+    files = files_under(source, enter=lambda name: not name.startswith((".", "_", "~$")))
+    ours = tuple(
+        f"{name.removesuffix(MANIFEST)}{entry}/"
+        for name in files
+        if PurePosixPath(name).name == MANIFEST
+        for entry in own_entries((source / name).parent)
+    )
+    return {source / name: f for name, f in files.items() if not f"{name}/".startswith(ours)}
 
 
-def _raise(error: OSError) -> None:
-    raise error
-
-
-def text_bytes(path: Path) -> int:
+def text_bytes(path: Location, found: Stat) -> int:
     """Roughly how much text a file unpacks to."""
     packed = path.suffix.lower() == ".gz" or format_of(path) in PARQUET
-    return path.stat().st_size * (GZIP_RATIO if packed else 1)
+    return found.size * (GZIP_RATIO if packed else 1)
 
 
-def partition_values(path: Path, source: Path) -> dict[str, str | None]:
+def partition_values(path: Location, source: Location) -> dict[str, str | None]:
     """Columns that Spark and pandas store as folder names, such as `split=train/`."""
-    pairs = (part.split("=", 1) for part in path.relative_to(source).parent.parts if "=" in part)
+    pairs = (part.split("=", 1) for part in _within(path, source).parent.parts if "=" in part)
     return {k: None if v == "__HIVE_DEFAULT_PARTITION__" else unquote(v) for k, v in pairs}
+
+
+def _within(path: Location, source: Location) -> PurePosixPath:
+    return PurePosixPath(str(path)).relative_to(str(source))

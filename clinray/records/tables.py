@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 from clinray.records.columns import Wanted
 from clinray.records.delimited import Row, delimited_rows, find_header
 from clinray.runtime.errors import UserError
+from clinray.runtime.files import Location
 
 DELIMITED = (".csv", ".tsv", ".tab", ".psv", ".txt")
 JSON_LINES = (".jsonl", ".ndjson", ".json")
@@ -28,17 +29,17 @@ BATCH_CHARACTERS = 32_000_000
 BATCH_ROWS = 100_000
 
 
-def format_of(path: Path) -> str:
+def format_of(path: Location) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def read_table(path: Path, wanted: Wanted) -> Iterator[pa.Table]:
+def read_table(path: Location, wanted: Wanted) -> Iterator[pa.Table]:
     """Batches with every wanted column, null where the file lacks it, and each `row`'s number."""
     with opened(path) as file:
         yield from _batches_of(file, format_of(path), wanted, str(path))
 
 
-def column_names(path: Path, wanted: Wanted) -> list[str]:
+def column_names(path: Location, wanted: Wanted) -> list[str]:
     """The columns that hold single values. `wanted` tells the header from what is above it."""
     with opened(path) as file:
         if format_of(path) in PARQUET:
@@ -46,7 +47,7 @@ def column_names(path: Path, wanted: Wanted) -> list[str]:
         if format_of(path) in DELIMITED:
             return find_header(lines_of(file, str(path)), wanted)[1]
         flat: dict[str, bool] = {}
-        for _, record in _json_objects(lines_of(file, str(path)), str(path)):
+        for _, record in json_objects(lines_of(file, str(path)), str(path)):
             flat |= {
                 k: flat.get(k, True) and not isinstance(v, list | dict) for k, v in record.items()
             }
@@ -54,15 +55,15 @@ def column_names(path: Path, wanted: Wanted) -> list[str]:
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Any]:
+def opened(path: Location) -> Iterator[Any]:
     """The file's bytes, unpacked. What goes wrong in reading them is told as the user's mistake."""
     if not path.is_file():
         raise UserError(f"{path} is not a file. Check the path.")
     if format_of(path) not in DELIMITED + JSON_LINES + PARQUET:
         raise UserError(f"{path} is not in a format that can be read. Save it as {FORMATS}.")
     try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            yield file
+        with path.open("rb") as file:
+            yield gzip.GzipFile(fileobj=file) if path.suffix.lower() == ".gz" else file
     except UnicodeError:
         raise UserError(
             f"{path} is not UTF-8 text. Save it as UTF-8 (in Excel, 'CSV UTF-8')."
@@ -73,7 +74,7 @@ def opened(path: Path) -> Iterator[Any]:
         raise UserError(f"{path} is truncated or damaged. Copy or export it again.") from None
 
 
-def read_whole(path: Path, wanted: Wanted) -> pa.Table:
+def read_whole(path: Location, wanted: Wanted) -> pa.Table:
     batches = list(read_table(path, wanted))
     if not batches:
         raise UserError(f"{path} has no rows. Check the export.")
@@ -102,8 +103,8 @@ def _batches_of(file: Any, kind: str, wanted: Wanted, source: str) -> Iterator[p
         return _parquet_batches(file, wanted, source)
     lines = lines_of(file, source)
     if kind in JSON_LINES:
-        return _batched(_json_rows(lines, wanted, source), wanted)
-    return _batched(delimited_rows(lines, wanted, source, LONGEST_CELL), wanted)
+        return batched(_json_rows(lines, wanted, source), wanted)
+    return batched(delimited_rows(lines, wanted, source, LONGEST_CELL), wanted)
 
 
 def lines_of(file: IO[bytes], source: str) -> Iterator[str]:
@@ -126,7 +127,7 @@ def _parquet_batches(file: IO[bytes], wanted: Wanted, source: str) -> Iterator[p
         row += len(batch)
 
 
-def _json_objects(lines: Iterator[str], source: str) -> Iterator[tuple[int, dict[str, Any]]]:
+def json_objects(lines: Iterator[str], source: str) -> Iterator[tuple[int, dict[str, Any]]]:
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
@@ -146,7 +147,7 @@ def _json_rows(lines: Iterator[str], wanted: Wanted, source: str) -> Iterator[Ro
     places_in = lru_cache(maxsize=64)(lambda keys: wanted.find(keys, source))
     seen: dict[str, str] = {}  # JSON may leave a null out, so a column can first appear late
     keys = None
-    for number, record in _json_objects(lines, source):
+    for number, record in json_objects(lines, source):
         keys, values = tuple(record.keys()), tuple(record.values())
         cells: dict[str, str | None] = {}
         for name, place in places_in(keys).items():
@@ -162,7 +163,7 @@ def _json_rows(lines: Iterator[str], wanted: Wanted, source: str) -> Iterator[Ro
         wanted.locate([*keys, *elsewhere], source)
 
 
-def _batched(rows: Iterator[Row], wanted: Wanted) -> Iterator[pa.Table]:
+def batched(rows: Iterator[Row], wanted: Wanted) -> Iterator[pa.Table]:
     while True:
         batch, characters = [], 0
         for row in rows:

@@ -3,7 +3,6 @@
 import hashlib
 import json
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -13,8 +12,10 @@ from clinray.cohorts.labels import Targets
 from clinray.decisions.costs import REVIEW
 from clinray.decisions.policy import Policy
 from clinray.models.interface import Model, model_class
+from clinray.records.results import decision_fields
 from clinray.registry.study import Study
 from clinray.runtime.errors import UserError
+from clinray.runtime.files import Location, files_under
 from clinray.runtime.settings import Settings
 from clinray.tasks.task import Task
 
@@ -42,20 +43,19 @@ class Manifest(Settings):
 
 @dataclass(frozen=True)
 class Bundle:
-    folder: Path
+    folder: Location
     manifest: Manifest
 
     @classmethod
-    def seal(cls, folder: Path, manifest: Manifest) -> Self:
+    def seal(cls, folder: Location, manifest: Manifest) -> Self:
         """Make a bundle of a folder that holds the model and its held-out scores."""
-        files = sorted(f for f in folder.rglob("*") if f.is_file() and f != folder / MANIFEST)
-        checksums = {file.relative_to(folder).as_posix(): _checksum(file) for file in files}
+        checksums = {n: _checksum(folder / n) for n in files_under(folder) if n != MANIFEST}
         manifest = manifest.model_copy(update={"checksums": checksums})
-        (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2), "utf-8")
+        (folder / MANIFEST).write_bytes(manifest.model_dump_json(indent=2).encode())
         return cls(folder, manifest)
 
     @classmethod
-    def open(cls, folder: Path) -> Self:
+    def open(cls, folder: Location) -> Self:
         cure = "Restore it from a copy, or train the model again."
         try:
             stored = json.loads((folder / MANIFEST).read_bytes())
@@ -78,13 +78,14 @@ class Bundle:
         return model_class(self.manifest.task.model.kind)(self.folder / MODEL)
 
     @property
-    def answer_fields(self) -> list[pa.Field]:
-        return [
-            pa.field("target", pa.string()),
-            pa.field("prediction", pa.string()),
-            pa.field("needs_review", pa.bool_()),
-            *(pa.field(f"p_{name}", pa.float64()) for name in self.manifest.classes),
-        ]
+    def classes(self) -> tuple[str, ...]:
+        return self.manifest.classes
+
+    @property
+    def encoder(self) -> str | None:
+        """A fingerprint of the encoder, if the model has one."""
+        files = [sum_ for n, sum_ in self.manifest.checksums.items() if f"{MODEL}/encoder/" in n]
+        return hashlib.sha256("".join(files).encode()).hexdigest()[:16] if files else None
 
     def decide(self, raw: np.ndarray) -> np.ndarray:
         """(examples, targets): a class's number, or REVIEW."""
@@ -101,9 +102,11 @@ class Bundle:
             pa.array(self.manifest.classes).take(pa.array(decisions, mask=review)),
             *map(pa.array, [review, *calibrated.reshape(-1, raw.shape[2]).T]),
         ]
-        return {f.name: column for f, column in zip(self.answer_fields, columns, strict=True)}
+        return {
+            f.name: column for f, column in zip(decision_fields(self.classes), columns, strict=True)
+        }
 
 
-def _checksum(file: Path) -> str:
+def _checksum(file: Location) -> str:
     with file.open("rb") as content:
         return hashlib.file_digest(content, "sha256").hexdigest()

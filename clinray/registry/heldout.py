@@ -2,15 +2,14 @@
 reported again without the notes. They carry no id."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from clinray.records.lists import unnest
+from clinray.runtime.files import Location, open_parquet, parquet_bytes
 
 SCORERS = ("model", "baseline")
 
@@ -31,16 +30,16 @@ class HeldOut:
     def split(self, name: str) -> Self:
         return self.take(np.flatnonzero(self.cases["split"] == name))
 
-    def save(self, file: Path) -> None:
+    def save(self, file: Location) -> None:
         # In order of score, as the order of the ids could link a row to its patient.
         rows = self.take(np.argsort(self.raw["model"][:, 0, 0]))
         arrays = {"labels": rows.labels, **rows.raw}
         lists = {name: list(a.reshape(len(a), -1)) for name, a in arrays.items()}
-        pq.write_table(pa.table({**rows.cases, **lists}), file)
+        file.write_bytes(parquet_bytes(pa.table({**rows.cases, **lists})))
 
     @classmethod
-    def load(cls, file: Path) -> Self:
-        table = pq.ParquetFile(file).read()
+    def load(cls, file: Location) -> Self:
+        table = open_parquet(file).read()
         lists = [name for name in ("labels", *SCORERS) if name in table.column_names]
         flat = {name: unnest(table[name])[0].to_numpy() for name in lists}
         labels = flat.pop("labels").reshape(len(table), -1)

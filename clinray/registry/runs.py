@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import pandas as pd
@@ -15,6 +16,7 @@ from clinray.registry.bundle import Bundle
 from clinray.registry.store import artifact_root, mlflow_client, registered_model
 from clinray.registry.study import Study
 from clinray.runtime.errors import UserError
+from clinray.runtime.files import on_disk
 from clinray.tasks.task import Task
 
 # What the copy of clinray inside a model imports. It is not listed itself, as it is on no index.
@@ -41,7 +43,11 @@ class Run:
     def log_task(self, task: Task, study: Study, trained_in: str) -> None:
         splits = next(iter(study.counts.values()))
         sizes = {split: sum(counts.values()) for split, counts in splits.items()}
-        data = {"data_fingerprint": study.data_fingerprint, "examples": sizes}
+        data = {
+            "data_fingerprint": study.data_fingerprint,
+            "examples": sizes,
+            "reviewed": study.reviewed,
+        }
         self.log_parameters({**task.model_dump(mode="json"), **data, "trained_in": trained_in})
 
     def log_curves(self, points: Iterable[tuple[str, int, float]]) -> None:
@@ -53,26 +59,30 @@ class Run:
     def log_trials(self, trials: pd.DataFrame) -> None:
         numbers = trials.drop(columns=["method", "target"]).astype(float).stack().dropna()
         self.log_curves((f"trial_{name}", step, y) for (step, name), y in numbers.items())
-        self.client.log_text(self.id, trials.to_csv(index_label="trial"), "trials.csv")
+        self.log_text(trials.to_csv(index_label="trial"), "trials.csv")
 
-    def log_file(self, file: Path) -> None:
-        self.client.log_artifact(self.id, str(file))
+    def log_text(self, text: str, name: str) -> None:
+        self.client.log_text(self.id, text, name)
 
-    def register(self, bundle: Bundle, work: Path) -> str:
+    def describe(self, text: str) -> None:
+        self.client.set_tag(self.id, "mlflow.note.content", text[:LONGEST_PARAMETER])
+
+    def register(self, bundle: Bundle) -> str:
         """Store the bundle as a pyfunc model, and return its version."""
         import mlflow.pyfunc
 
-        # No signature: MLflow quotes the input, which is notes, when it does not fit one.
-        mlflow.pyfunc.save_model(
-            str(work / "pyfunc"),
-            loader_module="clinray.registry.pyfunc",
-            data_path=str(bundle.folder),
-            code_paths=[str(Path(clinray.__file__).parent)],
-            pip_requirements=[
-                f"{name}=={version(name).partition('+')[0]}" for name in REQUIREMENTS.split()
-            ],
-        )
-        self.client.log_artifacts(self.id, str(work / "pyfunc"), "model")
+        with on_disk(bundle.folder) as folder, TemporaryDirectory() as scratch:
+            # No signature: MLflow quotes the input, which is notes, when it does not fit one.
+            mlflow.pyfunc.save_model(
+                f"{scratch}/model",
+                loader_module="clinray.registry.pyfunc",
+                data_path=str(folder),
+                code_paths=[str(Path(clinray.__file__).parent)],
+                pip_requirements=[
+                    f"{name}=={version(name).partition('+')[0]}" for name in REQUIREMENTS.split()
+                ],
+            )
+            self.client.log_artifacts(self.id, f"{scratch}/model", "model")
         name = bundle.manifest.task.name
         if registered_model(self.client, name) is None:
             self.client.create_registered_model(name)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,13 +11,16 @@ from filelock import FileLock
 
 from clinray.runtime.errors import UserError
 from clinray.runtime.privacy import keep_private
-from clinray.runtime.storage import home
+from clinray.runtime.storage import home, lasting_home
 
 NOT_FOUND = "RESOURCE_DOES_NOT_EXIST"
+REFUSALS = ("UNAUTHENTICATED", "PERMISSION_DENIED")
+REFUSED = re.compile(r"error code 40[13]\b")
 
 
 def tracking_uri() -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{home() / 'mlflow.db'}"
+    name = "MLFLOW_TRACKING_URI"
+    return os.environ.get(name) or f"sqlite:///{lasting_home(name) / 'mlflow.db'}"
 
 
 def artifact_root() -> str | None:
@@ -43,7 +47,12 @@ def mlflow_client() -> Iterator[Any]:
             client = MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
         yield client
     except MlflowException as error:
-        cause = error.message.partition("\n")[0][:300]
+        if REFUSED.search(error.message) or error.error_code in REFUSALS:
+            raise UserError(
+                "MLflow refused the login, or this action. Check MLFLOW_TRACKING_USERNAME and "
+                "MLFLOW_TRACKING_PASSWORD, and that user's permissions."
+            ) from None
+        cause = re.sub(r"//[^/@\s]*@", "//", error.message).partition("\n")[0][:300]
         raise UserError(
             f"MLflow failed: {cause}\nCheck MLFLOW_TRACKING_URI and its login, or unset it to "
             "use the store on this machine."

@@ -2,16 +2,19 @@
 
 import json
 import re
-from dataclasses import dataclass
+import uuid
+from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import yaml
 
 from clinray.registry.bundle import MANIFEST, Bundle
 from clinray.registry.store import mlflow_client, registered_model, tracking_uri
+from clinray.runtime.cluster import on_cluster
 from clinray.runtime.errors import UserError, did_you_mean
-from clinray.runtime.storage import PathLike, local_path
+from clinray.runtime.files import Location, PathLike, copy_tree, locate
 
 CHAMPION = "champion"
 FORMER_CHAMPIONS = "clinray.former_champions"
@@ -26,20 +29,42 @@ class Found:
     bundle: Bundle
     name: str
     version: str
+    reference: str  # finds this very model again
 
 
-def find_model(reference: PathLike, work: Path) -> Found:
-    """An alias is resolved here, once. Files that must be fetched go under `work`."""
-    text = str(reference)
-    if "://" not in text and _holds_a_model(local_path(text)):
-        return _unregistered(local_path(text))
+def find_model(reference: PathLike, work: Location) -> Found:
+    """An alias is resolved here, once. The files go under `work` if they must be fetched, or if a
+    cluster's workers need them."""
+    with TemporaryDirectory() as scratch:
+        found = _find(str(reference), Path(scratch))
+        folder = found.bundle.folder
+        if on_cluster() or str(folder).startswith(scratch):
+            copy = work / "models" / uuid.uuid4().hex / "bundle"
+            copy_tree(folder, copy)
+            return replace(found, bundle=replace(found.bundle, folder=copy))
+    return found
+
+
+def _find(text: str, scratch: Path) -> Found:
+    if text.lower().startswith("s3://"):
+        copy_tree(locate(text), scratch / "model")
+        if not _holds_a_model(scratch / "model"):
+            raise UserError(f"There is no model at {text}. Check the path.")
+        return _unregistered(scratch / "model", text)
+    if "://" not in text and _holds_a_model(folder := Path(text).expanduser().absolute()):
+        return _unregistered(folder, str(folder))
     if parts := REFERENCE.fullmatch(text):
         with mlflow_client() as client:
             version = version_of(client, parts["name"], parts["alias"], parts["version"])
             source = client.get_model_version_download_uri(parts["name"], version)
-        return Found(_open(_fetch(source, work / parts["name"] / version)), parts["name"], version)
+        return Found(
+            _open(_fetch(source, scratch)),
+            parts["name"],
+            version,
+            f"models:/{parts['name']}/{version}",
+        )
     if ":/" in text:
-        return _unregistered(_fetch(text, work / "model"))
+        return _unregistered(_fetch(text, scratch), text)
     raise UserError(
         f"'{text}' is no model. Give NAME@ALIAS (as in {Path(text).name}@{CHAMPION}), "
         "NAME/VERSION, an MLflow URI or a bundle's folder."
@@ -106,10 +131,10 @@ def _open(folder: Path) -> Bundle:
     return Bundle.open(folder if (folder / MANIFEST).exists() else folder / IN_MLFLOW_MODEL)
 
 
-def _unregistered(folder: Path) -> Found:
+def _unregistered(folder: Path, reference: str) -> Found:
     bundle = _open(folder)
     # MLflow leaves this file in a model downloaded from its registry.
     if (meta := folder / "registered_model_meta").exists():
         registered = yaml.safe_load(meta.read_bytes())
-        return Found(bundle, registered["model_name"], str(registered["model_version"]))
-    return Found(bundle, bundle.manifest.task.name, bundle.manifest.run_id)
+        return Found(bundle, registered["model_name"], str(registered["model_version"]), reference)
+    return Found(bundle, bundle.manifest.task.name, bundle.manifest.run_id, reference)

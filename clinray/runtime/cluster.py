@@ -38,16 +38,21 @@ RAY_DEFAULTS = {
 
 @dataclass(frozen=True)
 class Cluster:
-    """What the live nodes offer."""
+    """What the live nodes offer, and the GPUs that CLINRAY_GPUS says they can grow to."""
 
     cores_by_node: tuple[int, ...]
     gpus: int
     on_loopback: bool
 
 
-def is_remote() -> bool:
-    """Whether the user has sent the work to a running cluster."""
+def ray_is_asked_for() -> bool:
+    """Whether the user has sent all work to Ray."""
     return bool(os.environ.get("RAY_ADDRESS"))
+
+
+def on_cluster() -> bool:
+    """Whether workers may be on other machines."""
+    return os.environ.get("RAY_ADDRESS", "") not in ("", "local")
 
 
 def connect() -> Cluster:
@@ -58,17 +63,22 @@ def connect() -> Cluster:
 
     if not ray.is_initialized():
         with _quietly():
-            if os.environ.get("RAY_ADDRESS", "") in ("", "local"):
-                _start()
-            else:
-                _join()
+            _join() if on_cluster() else _start()
     nodes = [node for node in ray.nodes() if node["Alive"]]
     cores = [int(node["Resources"].get("CPU", 0)) for node in nodes]
     return Cluster(
         cores_by_node=tuple(filter(None, cores)) or (1,),
-        gpus=int(ray.cluster_resources().get("GPU", 0)),
+        gpus=max(int(ray.cluster_resources().get("GPU", 0)), _promised_gpus()),
         on_loopback=all(node["NodeManagerAddress"] in ("127.0.0.1", "::1") for node in nodes),
     )
+
+
+def _promised_gpus() -> int:
+    """A cluster that has scaled to zero shows none."""
+    promised = os.environ.get("CLINRAY_GPUS") or "0"
+    if not promised.isdecimal():
+        raise UserError("CLINRAY_GPUS must be a whole number. Fix it, or unset it.")
+    return int(promised) if on_cluster() else 0
 
 
 @contextmanager
@@ -114,6 +124,11 @@ def _start() -> None:
 def _join() -> None:
     import ray
 
+    if os.environ["RAY_ADDRESS"].startswith("http"):
+        raise UserError(
+            "RAY_ADDRESS is the cluster's Jobs API. Put this command in a job file for `clinray "
+            "submit`, or move the address to RAY_API_SERVER_ADDRESS to work on this machine."
+        )
     try:
         ray.init(log_to_driver=False, logging_level=logging.ERROR)
     except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:

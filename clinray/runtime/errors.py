@@ -16,6 +16,10 @@ class UserError(Exception):
         super().__init__(re.sub(r"(?<=/)([\w -]+)=[^/\s]+(?=/)", r"\1=*", message))
 
 
+class StorageError(UserError):
+    """S3 refused a request, or could not be reached."""
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence that suggests the nearest known name, or nothing if none is near."""
     spellings = {candidate.casefold(): candidate for candidate in known}

@@ -1,31 +1,38 @@
 """Working tables on shared storage. The driver holds only places: a part, and an offset in it."""
 
 import uuid
-from pathlib import Path
+from functools import cache, lru_cache
+from tempfile import TemporaryFile
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from clinray.runtime.files import Location, sink
+from clinray.runtime.s3 import S3Path
 
-def stow(table: pa.Table, folder: Path) -> dict[str, pa.Array]:
+
+def stow(table: pa.Table, folder: Location) -> dict[str, pa.Array]:
     """Write one part, and return the place of each row."""
-    folder.mkdir(parents=True, exist_ok=True)
-    part = str(folder / f"{uuid.uuid4().hex}.arrow")
-    with pa.ipc.new_file(part, table.schema) as writer:
+    part = folder / f"{uuid.uuid4().hex}.arrow"
+    with sink(part) as stream, pa.ipc.new_file(stream, table.schema) as writer:
         writer.write_table(table.combine_chunks())
     return {
-        "part": pa.repeat(pa.scalar(part, pa.large_string()), len(table)),
+        "part": pa.repeat(pa.scalar(str(part), pa.large_string()), len(table)),
         "offset": pa.arange(0, len(table)),
     }
 
 
-def fetch(places: pa.Table) -> pa.Table:
-    """The rows at these places, in this order. Parts are mapped, so only those rows are read."""
+def fetch(places: pa.Table, again: bool = False) -> pa.Table:
+    """The rows at these places, in this order. Parts are mapped, so only those rows are read.
+
+    `again` says that this process will come back to the same parts, as training does.
+    """
     offsets = places["offset"].to_numpy()
     codes, parts = pd.factorize(places["part"].to_numpy())
+    from_s3 = _kept if again else _recent
     pieces = [
-        pa.ipc.open_file(pa.memory_map(part)).read_all().take(offsets[codes == code])
+        (from_s3 if part.startswith("s3://") else _mapped)(part).take(offsets[codes == code])
         for code, part in enumerate(parts)
     ]
     rows = pa.concat_tables(pieces)
@@ -35,3 +42,19 @@ def fetch(places: pa.Table) -> pa.Table:
 def places_of(index: pd.DataFrame, *also: str) -> pa.Table:
     columns = index[["part", "offset", *also]]
     return pa.Table.from_pandas(columns, preserve_index=False).replace_schema_metadata()
+
+
+def _mapped(file: str) -> pa.Table:
+    with pa.memory_map(file) as content:
+        return pa.ipc.open_file(content).read_all()
+
+
+def _downloaded(part: str) -> pa.Table:
+    """The copy has no name, so the disk is freed however the process ends."""
+    with TemporaryFile() as copy:
+        S3Path.parse(part).download(copy)
+        copy.flush()
+        return _mapped(f"/dev/fd/{copy.fileno()}")
+
+
+_kept, _recent = cache(_downloaded), lru_cache(maxsize=2)(_downloaded)

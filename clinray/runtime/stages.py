@@ -9,8 +9,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from clinray.runtime.cluster import Cluster, connect, is_remote
+from clinray.runtime.cluster import Cluster, connect, on_cluster, ray_is_asked_for
 from clinray.runtime.errors import UserError
+from clinray.runtime.files import Location
+from clinray.runtime.reach import seen_by_workers
 
 Stage = Callable[[pa.Table], pa.Table]
 
@@ -21,9 +23,12 @@ MOST_THREADS = 4
 RAY_FROM_SECONDS = 30
 
 
-def worth_ray(seconds_here: float) -> bool:
-    """Whether to give Ray a job that would take this long in this process."""
-    return is_remote() or bool(seconds_here > RAY_FROM_SECONDS)
+def worth_ray(seconds_here: float, *touching: Location) -> bool:
+    """Whether to give Ray a job that would take this long in this process. One that touches files
+    which only this machine has stays here."""
+    if on_cluster():
+        return all(map(seen_by_workers, touching))
+    return ray_is_asked_for() or bool(seconds_here > RAY_FROM_SECONDS)
 
 
 def fan_out(
@@ -121,9 +126,9 @@ def _results(dataset: Any) -> Iterator[pa.Table]:
     except RayTaskError as error:
         if isinstance(error.cause, UserError):
             raise error.cause from None
-        if isinstance(error.cause, FileNotFoundError) and is_remote():
+        if isinstance(error.cause, FileNotFoundError) and on_cluster():
             raise UserError(
-                "A worker cannot see this run's files. Every node needs the data and "
-                "CLINRAY_STORAGE at the same paths: put both on a shared disk."
+                "A worker cannot see this run's files. Put the data and CLINRAY_STORAGE on S3, or "
+                "on a disk that every node mounts at the same path."
             ) from None
         raise

@@ -1,36 +1,40 @@
-"""Where state and working files live, and how they are written."""
+"""Where state and working files live."""
 
 import os
-import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from clinray.runtime.errors import UserError
-
-PathLike = str | os.PathLike[str]
-
-
-def local_path(path: PathLike) -> Path:
-    """The absolute path, since Ray's workers may have another current directory."""
-    if "://" in str(path):
-        scheme = str(path).partition("://")[0]
-        raise UserError(f"{scheme}:// paths are not supported. Use a local or mounted folder.")
-    return Path(path).expanduser().absolute()
+from clinray.runtime.cluster import on_cluster
+from clinray.runtime.errors import StorageError, UserError
+from clinray.runtime.files import Location, files_under, in_job, locate, remove_tree
+from clinray.runtime.locks import Held, exclusive
 
 
 def home() -> Path:
     """Local state: the embedded MLflow store and the reports."""
-    return _private_folder(local_path(os.environ.get("CLINRAY_HOME") or ".clinray"))
+    folder = locate(os.environ.get("CLINRAY_HOME") or Path(".clinray").absolute())
+    if not isinstance(folder, Path):
+        raise UserError("CLINRAY_HOME must be on this machine. For S3, set CLINRAY_STORAGE.")
+    return _private_folder(folder)
 
 
-def shared(name: str) -> Path:
+def lasting_home(variable: str) -> Path:
+    """As `home`, for what must be kept, and that `variable` would send elsewhere."""
+    if in_job() and not os.environ.get("CLINRAY_HOME"):
+        raise UserError(
+            f"{variable} is not set, so this job's results would be lost with its temporary "
+            "folder. Set it on the cluster's nodes, or under `env` in the job file."
+        )
+    return home()
+
+
+def shared(name: str) -> Location:
     """A folder that every node sees."""
     storage = os.environ.get("CLINRAY_STORAGE")
-    return _private_folder((local_path(storage) if storage else home()) / name)
+    folder = (locate(storage) if storage else lasting_home("CLINRAY_STORAGE")) / name
+    return _private_folder(folder) if isinstance(folder, Path) else folder
 
 
 def _private_folder(folder: Path) -> Path:
@@ -43,49 +47,31 @@ def _private_folder(folder: Path) -> Path:
 
 
 @contextmanager
-def exclusive(lock_file: Path, refusal: str) -> Iterator[None]:
-    """Hold a lock that the operating system frees the moment its process dies."""
-    lock = FileLock(lock_file, blocking=False)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise UserError(refusal) from None
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-@contextmanager
-def working_folder() -> Iterator[Path]:
-    """A folder for files that hold notes. It goes when the run ends or, after a kill, when the
-    next run starts."""
+def working_folder() -> Iterator[Location]:
+    """A folder for files that hold notes. It goes when the run ends or, after a kill, during the
+    next run."""
     root = shared("work")
-    for other in root.glob("run-*/"):
-        with suppress(UserError), exclusive(other.with_suffix(".lock"), "in use"):
-            _discard(other)
-    folder = root / f"run-{uuid.uuid4().hex}"
-    with FileLock(folder.with_suffix(".lock")):
-        folder.mkdir()
-        try:
-            yield folder
-        finally:
-            _discard(folder)
-
-
-def _discard(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.with_suffix(".lock").unlink(missing_ok=True)
-
-
-@contextmanager
-def whole_or_nothing(path: Path, staging: Path | None = None) -> Iterator[Path]:
-    """A draft to write, in `staging` or beside `path`, that becomes `path` once it is on disk."""
-    draft = (staging or path.parent) / f".{uuid.uuid4().hex}.draft"
+    if not isinstance(root, Path) and not on_cluster():  # one machine has no need of S3 for these
+        root = _private_folder(home() / "work")
+    name = f"run-{uuid.uuid4().hex}"
+    _sweep(root)
     try:
-        yield draft
-        with draft.open("rb") as written:
-            os.fsync(written.fileno())
-        draft.replace(path)
+        with exclusive(root / "locks" / name, "in use"):
+            (root / name).mkdir()
+            try:
+                yield root / name
+            finally:
+                with suppress(StorageError):  # the lock stays, for the next run to sweep by
+                    remove_tree(root / name)
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(StorageError):
+            _sweep(root)
+
+
+def _sweep(root: Location) -> None:
+    (root / "locks").mkdir(exist_ok=True)
+    for name in files_under(root / "locks"):
+        with suppress(Held):
+            with exclusive(root / "locks" / name, "in use", wait=False):
+                remove_tree(root / name)
+            (root / "locks" / name).unlink(missing_ok=True)

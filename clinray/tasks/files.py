@@ -8,7 +8,7 @@ import yaml
 
 from clinray.models.settings import KINDS
 from clinray.runtime.errors import UserError, did_you_mean
-from clinray.runtime.storage import PathLike, local_path
+from clinray.runtime.files import Location, PathLike, locate, stat
 from clinray.tasks.task import Task
 
 LARGEST_FILE = 1_000_000
@@ -40,16 +40,13 @@ def built_in_tasks() -> dict[str, Path]:
 def load_task(task: PathLike, changes: Mapping[str, Any] | None = None) -> Task:
     """`task` is a file or a built-in name. `changes` maps dotted keys, such as `model.epochs`, to
     values."""
-    path = local_path(task)
+    built_in = built_in_tasks()
+    is_name = str(task) in built_in and not Path(str(task)).is_file()
+    path = built_in[str(task)] if is_name else locate(task)
     if not path.is_file():
-        built_in = built_in_tasks()
-        if str(task) not in built_in:
-            cure = did_you_mean(str(task), built_in) or " `clinray tasks` lists the built-in ones."
-            raise UserError(f"There is no task file at {path}.{cure}")
-        path = built_in[str(task)]
-    if path.stat().st_size > LARGEST_FILE:
-        raise UserError(f"{path} is too large to be a task file. The notes go after --data.")
-    given = parse_yaml(path.read_bytes(), str(path))
+        cure = did_you_mean(str(task), built_in) or " `clinray tasks` lists the built-in ones."
+        raise UserError(f"There is no task file at {path}.{cure}")
+    given = read_yaml(path)
     if not isinstance(given, dict):
         raise UserError(f"{path} is not a task file, which has the keys name, label and costs.")
     _anchor(given, path.parent)
@@ -75,6 +72,12 @@ def load_task(task: PathLike, changes: Mapping[str, Any] | None = None) -> Task:
     return Task.parse({key: value for key, value in given.items() if value is not None}, str(path))
 
 
+def read_yaml(path: Location) -> Any:
+    if stat(path).size > LARGEST_FILE:
+        raise UserError(f"{path} is too large to be a task or job file. Notes go after --data.")
+    return parse_yaml(path.read_bytes(), str(path))
+
+
 def parse_yaml(content: str | bytes, source: str) -> Any:
     try:
         return yaml.load(content, _Loader)
@@ -87,12 +90,15 @@ def parse_yaml(content: str | bytes, source: str) -> Any:
         raise UserError(f"{source} cannot be read as YAML. Save it as UTF-8 text.") from None
 
 
-def _anchor(given: dict[str, Any], folder: Path) -> None:
+def _anchor(given: dict[str, Any], folder: Location) -> None:
     """Make relative paths start at `folder`."""
     label, model = given.get("label"), given.get("model")
     if isinstance(label, dict) and isinstance(label.get("file"), str | Path):
-        local_path(label["file"])
-        label["file"] = folder / Path(label["file"]).expanduser()
+        label["file"] = str(_from(folder, str(label["file"])))
     if isinstance(model, dict) and isinstance(model.get("encoder"), str | Path):
-        beside = folder / model["encoder"]
+        beside = _from(folder, str(model["encoder"]))
         model["encoder"] = str(beside if beside.is_dir() else model["encoder"])
+
+
+def _from(folder: Location, path: str) -> Location:
+    return locate(path) if "://" in path or path.startswith(("/", "~")) else folder / path

@@ -81,10 +81,6 @@ class Task(ExampleSettings):
     def recipe(self) -> Recipe:
         return Recipe(self, self.label.drugs)
 
-    def example_keys(self) -> list[Any]:
-        """Two tasks that agree in these build the same examples."""
-        return [self.model_dump(include=set(ExampleSettings.model_fields)), self.label.drugs]
-
     @property
     def leak(self) -> str | None:
         """Why a model of this task is for comparison only, and cannot be promoted."""

@@ -3,11 +3,13 @@
 import json
 import logging
 import math
-import shutil
 import signal
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import asdict
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from threading import Event, Thread
 from typing import Any
 
@@ -17,19 +19,25 @@ from torch import Tensor
 from clinray.encoder.devices import best_device
 from clinray.runtime.cluster import Cluster, connect
 from clinray.runtime.errors import UserError
+from clinray.runtime.files import Location, files_under, publish, remove_tree
 from clinray.runtime.progress import log, progress
+from clinray.runtime.s3 import S3Path, arrow_filesystem
 from clinray.training.learner import Learner, Problem, steps_an_epoch
-from clinray.training.loop import History, read_checkpoint, run_loop
+from clinray.training.loop import CHECKPOINT, History, read_checkpoint, run_loop
 from clinray.training.settings import TrainingSettings
 
 Curves = list[tuple[str, int, float]]
 
 RESTARTS = 3
+SECONDS_BETWEEN_NEWS = 1
 HISTORY = "history.json"
 
 
 def train_on_ray(
-    problem: Problem, settings: TrainingSettings, folder: Path, on_curves: Callable[[Curves], None]
+    problem: Problem,
+    settings: TrainingSettings,
+    folder: Location,
+    on_curves: Callable[[Curves], None],
 ) -> dict[str, Tensor]:
     """The best weights. Checkpoints go to `folder`, and a run that finds one there resumes."""
     cluster = connect()
@@ -41,10 +49,12 @@ def train_on_ray(
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     workers, resources, threads = plan_workers(cluster, settings)
     log.info("Training on %d %s.", workers, "GPU(s)" if cluster.gpus else "CPU worker(s)")
-    if any(folder.glob("ray/checkpoint_*/")):
+    if any(name.endswith(CHECKPOINT) for name in files_under(folder)):
         log.info("Resuming from the checkpoint of an earlier run.")
     folder.mkdir(parents=True, exist_ok=True)
     backend = "nccl" if cluster.gpus else "gloo"
+    meeting = TemporaryDirectory()
+    on_s3 = isinstance(folder, S3Path)
     trainer = TorchTrainer(
         _work,
         train_loop_config={
@@ -56,18 +66,19 @@ def train_on_ray(
         scaling_config=train.ScalingConfig(
             num_workers=workers, use_gpu=bool(cluster.gpus), resources_per_worker=resources
         ),
-        torch_config=FileRendezvous(backend, folder=str(folder))
+        torch_config=FileRendezvous(backend, folder=meeting.name)
         if cluster.on_loopback
         else TorchConfig(backend),
         run_config=train.RunConfig(
             name="ray",
-            storage_path=str(folder),
+            storage_path=str(folder).removeprefix("s3://"),
+            storage_filesystem=arrow_filesystem() if on_s3 else None,
             failure_config=train.FailureConfig(max_failures=RESTARTS),
             checkpoint_config=train.CheckpointConfig(num_to_keep=1),
         ),
     )
     steps = steps_an_epoch(problem, settings) * settings.epochs
-    with _following(folder / HISTORY, steps, on_curves), _interruptible():
+    with meeting, _following(folder / HISTORY, steps, on_curves), _interruptible():
         try:
             result = trainer.fit()
         except train.TrainingFailedError as error:
@@ -80,11 +91,11 @@ def train_on_ray(
     with result.checkpoint.as_directory() as last:
         history, best, _ = read_checkpoint(Path(last))
     if history.diverged:
-        shutil.rmtree(folder)
+        remove_tree(folder)
     return _unless_diverged(history, best)
 
 
-def train_here(problem: Problem, settings: TrainingSettings, work: Path) -> dict[str, Tensor]:
+def train_here(problem: Problem, settings: TrainingSettings) -> dict[str, Tensor]:
     """The best weights, from this process alone and with no checkpoint on the way."""
     saved = []
 
@@ -93,7 +104,7 @@ def train_here(problem: Problem, settings: TrainingSettings, work: Path) -> dict
             saved.append(read_checkpoint(checkpoint))
 
     unbroken = settings.model_copy(update={"checkpoint_seconds": math.inf})
-    run_loop(Learner(problem, unbroken, best_device()), None, keep, work / HISTORY)
+    run_loop(Learner(problem, unbroken, best_device()), None, keep, lambda _: None)
     return _unless_diverged(*saved[-1][:2])
 
 
@@ -130,8 +141,16 @@ def _work(config: dict[str, Any]) -> None:
     from ray import train
     from ray.train.torch import get_device
 
-    def publish(folder: Path | None) -> None:
+    told = -math.inf
+
+    def report(folder: Path | None) -> None:
         train.report({}, train.Checkpoint.from_directory(folder) if folder else None)
+
+    def tell(history: History) -> None:
+        nonlocal told
+        if history.finished or time.monotonic() - told > SECONDS_BETWEEN_NEWS:
+            publish(config["history_file"], json.dumps(asdict(history)).encode())
+            told = time.monotonic()
 
     torch.set_num_threads(config["threads"])
     device = get_device()
@@ -140,7 +159,7 @@ def _work(config: dict[str, Any]) -> None:
     learner = Learner(config["problem"].value, config["settings"], device)
     checkpoint = train.get_checkpoint()
     with checkpoint.as_directory() if checkpoint else nullcontext() as folder:
-        run_loop(learner, Path(folder) if folder else None, publish, config["history_file"])
+        run_loop(learner, Path(folder) if folder else None, report, tell)
 
 
 @contextmanager
@@ -159,21 +178,21 @@ def _interruptible() -> Iterator[None]:
 
 
 @contextmanager
-def _following(file: Path, steps: int, on_curves: Callable[[Curves], None]) -> Iterator[None]:
+def _following(file: Location, steps: int, on_curves: Callable[[Curves], None]) -> Iterator[None]:
     """Pass on the leader's progress while Ray Train holds this thread."""
     ended, passed_on = Event(), 0
 
     def catch_up() -> None:
         nonlocal passed_on
-        if file.exists():
-            history = History(**json.loads(file.read_text()))
+        if file.is_file():
+            history = History(**json.loads(file.read_bytes()))
             show(history.step)
             if new := history.curves[passed_on:]:
                 on_curves([(name, step, value) for name, step, value in new])
                 passed_on += len(new)
 
     def follow() -> None:
-        while not ended.wait(1):
+        while not ended.wait(SECONDS_BETWEEN_NEWS):
             with suppress(Exception):  # what fails here is sent again, and at the end for good
                 catch_up()
 

@@ -1,6 +1,5 @@
 """The training loop. Every worker runs it, and they all draw the same batches."""
 
-import json
 import math
 import time
 from collections.abc import Callable
@@ -12,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from clinray.runtime.storage import whole_or_nothing
 from clinray.training.learner import Learner
 
 CHECKPOINT = "checkpoint.pt"
@@ -41,10 +39,10 @@ def run_loop(
     learner: Learner,
     resume_from: Path | None,
     publish: Callable[[Path | None], None],
-    history_file: Path,
+    tell: Callable[[History], None],
 ) -> None:
     """Train to the end. All workers call `publish` together, the leader with a checkpoint; the
-    last checkpoint holds the best weights."""
+    last checkpoint holds the best weights. The leader also calls `tell` as it goes."""
     settings, team = learner.settings, learner.team
     history, best = _resume(learner, resume_from)
     rows = np.flatnonzero(~learner.problem.held_out)
@@ -80,8 +78,7 @@ def run_loop(
             history.finished = history.diverged = True
 
         if team.leads:
-            with whole_or_nothing(history_file) as draft:
-                draft.write_text(json.dumps(asdict(history)))
+            tell(history)
         if history.finished or any_overdue:
             _checkpoint(learner, history, best, publish)
             saved_at = time.monotonic()

@@ -1,0 +1,203 @@
+"""`review export`: the cases that wait for a person, with their notes and telling passages."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from clinray.cohorts.settings import KINDS_OF_INPUT
+from clinray.models.explanations import PASSES, Explainer
+from clinray.models.interface import Model, Pace
+from clinray.pipelines.answers import case_keys, refuse_to_overwrite
+from clinray.pipelines.inference import map_examples
+from clinray.pipelines.reading import Reading
+from clinray.records.outputs import claim
+from clinray.records.results import QUEUED, REVIEW_LOCK, Results
+from clinray.records.sheets import SHEETS, sheet_bytes
+from clinray.registry.bundle import Bundle
+from clinray.registry.versions import find_model
+from clinray.runtime.errors import UserError
+from clinray.runtime.files import Location, PathLike, locate, publish
+from clinray.runtime.spool import fetch, places_of
+from clinray.runtime.storage import working_folder
+
+AUDIT = 0.02
+PASSAGES_SHOWN = 3
+SAME_INPUT = ["example_id", "input_hash"]
+
+
+@dataclass(frozen=True)
+class Exported:
+    """`not_in_source` counts the unsure cases whose inputs `data` lacks, or has since changed."""
+
+    queue: Location
+    unsure: int
+    audits: int
+    beyond_limit: int
+    not_in_source: int
+
+
+def review_export(
+    scored: PathLike,
+    data: PathLike,
+    out: PathLike,
+    *,
+    audit: float | None = None,
+    limit: int | None = None,
+    columns: Mapping[str, str] | None = None,
+) -> Exported:
+    """Write the queue of `scored` to a .csv or .xlsx file, most valuable first.
+
+    `audit` is the share of automatic decisions that joins it, and `limit` the most rows to write.
+    """
+    results, file, audit = Results.open(scored), locate(out), AUDIT if audit is None else audit
+    if file.suffix.lower() not in SHEETS:
+        raise UserError(f"The queue is a {' or '.join(SHEETS)} file. Change --out.")
+    if not 0 <= audit <= 1 or (limit or 1) < 1 or limit == 0:
+        raise UserError("--audit is a share from 0 to 1, and --limit is 1 or more.")
+    refuse_to_overwrite(file, results)
+    latest = results.latest()
+    waiting = latest[latest["answer"].isna()]
+    # The hash is the lottery, so every export draws the same cases, whatever their scores.
+    drawn = waiting["input_hash"] < (f"{int(audit * 16**8):08x}" if audit < 1 else "g")
+    waiting = waiting[waiting["needs_review"] | drawn]
+
+    with working_folder() as work:
+        bundles = {
+            version: find_model(results.reference(version), work).bundle
+            for version in waiting["version"].unique()
+        }
+        cases = _with_inputs(waiting, bundles, data, work, columns)
+        queue = _in_order(cases)[:limit]
+        for version, rows in queue[queue["needs_review"]].groupby("version"):
+            queue.loc[rows.index, "passages"] = _passages(bundles[version], rows)
+        _keep_inputs(results, queue)
+        content = sheet_bytes(_for_people(queue, results.classes), file, results.classes)
+    refuse_to_overwrite(file, results)
+    publish(file, content, private=True)
+    unsure = int(queue["needs_review"].sum())
+    return Exported(
+        queue=file,
+        unsure=unsure,
+        audits=len(queue) - unsure,
+        beyond_limit=len(cases) - len(queue),
+        not_in_source=int(waiting["needs_review"].sum() - cases["needs_review"].sum()),
+    )
+
+
+def _with_inputs(
+    waiting: pd.DataFrame,
+    bundles: dict[str, Bundle],
+    data: PathLike,
+    work: Location,
+    columns: Mapping[str, str] | None,
+) -> pd.DataFrame:
+    """The cases that `data` holds as they were scored, with their places and what a review of
+    each is worth. Each version reads the data in its own way."""
+    indexes: dict[str, pd.DataFrame] = {}
+    cases = [] if bundles else [waiting.assign(worth=0.0)]
+    for version, bundle in bundles.items():
+        task = bundle.manifest.task
+        reading = Reading.of(task.recipe, data, work, task.columns, columns)
+        if reading.fingerprint not in indexes:
+            indexes[reading.fingerprint] = _index(reading)
+        rows = waiting[waiting["version"] == version].merge(indexes[reading.fingerprint])
+        prices = next(iter(bundle.manifest.policies.values())).prices
+        chances = rows[[f"p_{name}" for name in bundle.classes]].to_numpy()
+        worth = (1 - prices.safest(chances)[1]) * prices.worst - prices.review
+        cases.append(rows.assign(worth=worth, recipe=task.recipe.fingerprint))
+    return pd.concat(cases, ignore_index=True)
+
+
+def _index(reading: Reading) -> pd.DataFrame:
+    source = reading.open()
+    index = shown = reading.index(source)
+    if reading.recipe.masked_words:  # the person sees the words that the model did not
+        shown = replace(reading, recipe=replace(reading.recipe, masks=False)).index(source)
+    kept = index[[*SAME_INPUT, "part", "offset", "characters", "n_events"]]
+    return kept.assign(shown_part=shown["part"], shown_offset=shown["offset"])
+
+
+def _in_order(cases: pd.DataFrame) -> pd.DataFrame:
+    """Audits fall at random among the rest, so that those answered are a fair sample even if the
+    queue is never finished."""
+    cases = cases.sort_values(["worth", "example_id", "target"], ascending=[False, True, True])
+    unsure = cases["needs_review"].to_numpy(bool)
+    luck = np.array([int(digits[8:16], 16) / 16**8 for digits in cases["input_hash"]])
+    place = np.where(unsure, unsure.cumsum() / max(1, unsure.sum()), luck)
+    return cases.iloc[np.argsort(place, kind="stable")].assign(passages="")
+
+
+def _passages(bundle: Bundle, rows: pd.DataFrame) -> pd.Series:
+    model, targets = bundle.model(), bundle.targets
+    chances = rows[[f"p_{name}" for name in bundle.classes]].to_numpy()
+    asked = rows.assign(t=rows["target"].map(targets.names.index), about=targets.spoken_of(chances))
+    pace = Pace(model.pace.core / PASSES, model.pace.gpu and model.pace.gpu / PASSES)
+    stages = _fetch_asked, partial(_quote, model, bundle.classes)
+    quoted = map_examples(stages, pace, asked, "Finding passages", ["t", "about"])
+    return pd.concat(pd.Series(result["passages"], done.index) for done, result in quoted)
+
+
+def _fetch_asked(block: pa.Table) -> pa.Table:
+    examples = fetch(block)
+    return pa.table({name: t[name] for t in (block, examples) for name in t.column_names})
+
+
+def _quote(model: Model, classes: tuple[str, ...], block: pa.Table) -> pa.Table:
+    cells = []
+    for case in block.to_pylist():
+        passages = Explainer(model, case, case["t"], case["about"]).passages()[:PASSAGES_SHOWN]
+        about = classes[case["about"]]
+        lines = (f"{'For' if p.effect > 0 else 'Against'} {about}: {p.text}" for p in passages)
+        cells.append("\n".join(lines))
+    return pa.table({"number": block["number"], "passages": cells})
+
+
+def _keep_inputs(results: Results, queue: pd.DataFrame) -> None:
+    """Tonight's export may be gone by the time that the answers are trained on."""
+    with claim(results.folder, {}, REVIEW_LOCK) as output:
+        queued = output.parts("queued", QUEUED, private=True)
+        rows = queue.drop_duplicates(SAME_INPUT)
+        rows = rows[~queued.is_latest(rows, "example_id", ["input_hash"])]
+        if len(rows):
+            inputs = fetch(places_of(rows))
+            with queued.adding() as add:
+                add({**rows, **{kind: inputs[kind] for kind in KINDS_OF_INPUT}})
+
+
+def _for_people(queue: pd.DataFrame, classes: tuple[str, ...]) -> pd.DataFrame:
+    """An audit shows nothing of what the model thinks, which would sway the answer."""
+    unsure = queue["needs_review"].astype(bool)
+    examples = []
+    if len(queue):
+        shown = queue.assign(part=queue["shown_part"], offset=queue["shown_offset"])
+        examples = fetch(places_of(shown)).to_pylist()
+    others = {
+        kind: ["\n".join(example[kind]) for example in examples]
+        for kind in ("static", "events")
+        if any(example[kind] for example in examples)
+    }
+    return pd.DataFrame(
+        {
+            "answer": "",
+            "choices": " / ".join(classes),
+            **{name: queue[name] for name in ("target", "example_id", "patient_id")},
+            "queued_as": unsure.map({True: "unsure", False: "audit"}),
+            **{f"p_{name}": queue[f"p_{name}"].round(3).where(unsure) for name in classes},
+            "passages": queue["passages"],
+            "text": pd.Series(map(_text, examples), queue.index, "str"),
+            **others,
+            # Last and never empty: Excel drops the empty cells at the end of a row.
+            "case": case_keys(queue),
+        },
+        queue.index,
+    )
+
+
+def _text(example: dict[str, list[str]]) -> str:
+    notes = zip(example["note_ids"], example["notes"], strict=True)
+    several = len(example["notes"]) > 1
+    return "\n\n".join(f"[Note {name}]\n" * several + text for name, text in notes)

@@ -1,0 +1,89 @@
+"""People's answers as further training examples."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from clinray.cohorts.cohort import Cohort
+from clinray.cohorts.inputs import finish
+from clinray.cohorts.labels import LABEL, Targets
+from clinray.cohorts.splits import SPELLINGS, assign_splits
+from clinray.cohorts.steps import Step, leave_out
+from clinray.records.results import Results
+from clinray.runtime.errors import UserError
+from clinray.runtime.files import Location
+from clinray.runtime.progress import log
+from clinray.runtime.spool import stow
+from clinray.tasks.task import Task
+
+
+def with_answers(
+    cohort: Cohort, results: Results, task: Task, targets: Targets, work: Location
+) -> Cohort:
+    """Only patients of the training split are added, and nothing else changes. An answer takes the
+    place of the label that a training example had."""
+    rows = _answered(results, task, targets, work)
+    ids = rows["patient_id"]
+    rows["patient"] = ids.fillna(rows["example_id"]) if task.one_note_per_patient else ids
+    leave_out(rows, rows["patient"].isna(), Step.ANSWER_NO_PATIENT)
+    held_out = cohort.index[cohort.index["split"] != "train"]
+    elsewhere = _splits(rows["patient"].fillna(""), cohort, task) != "train"
+    for column in ("example_id", "input_hash"):
+        elsewhere |= rows[column].isin(held_out[column])
+    leave_out(rows, elsewhere, Step.ANSWER_HELD_OUT)
+
+    added = rows[rows["left_out"].isna()].assign(split="train")
+    earlier = cohort.index.set_index("example_id")
+    for column in (LABEL + name for name in targets.names):
+        added[column] = added[column].fillna(added["example_id"].map(earlier[column]))
+    targets.numbers(added)
+    log.info("Adding %s of %s reviewed examples.", f"{len(added):,}", f"{len(rows):,}")
+    return replace(
+        cohort,
+        index=cohort.index[~cohort.index["example_id"].isin(added["example_id"])],
+        excluded=pd.concat([cohort.excluded, rows.dropna(subset="left_out")])[
+            list(cohort.excluded)
+        ],
+        reviewed=added,
+    )
+
+
+def _answered(results: Results, task: Task, targets: Targets, work: Location) -> pd.DataFrame:
+    """An index of the inputs that each example was last answered on."""
+    answers = results.answers()
+    if answers.empty:
+        raise UserError(f"{results.folder} has no answers. Run `clinray review import` first.")
+    if foreign := set(answers["target"]) - set(targets.names):
+        raise UserError(
+            f"{results.folder} has answers for '{min(foreign)}', which this task does not predict."
+        )
+    key = ["example_id", "input_hash"]
+    labels = answers.pivot(index=key, columns="target", values="answer")
+    labels = labels.reindex(columns=list(targets.names)).astype("str").add_prefix(LABEL)
+    queued = results.queued()
+    places = queued.select([*key, "recipe"]).to_pandas().reset_index(names="place")
+    rows = answers.drop_duplicates("example_id", keep="last")[[*key, "patient_id"]]
+    rows = rows.join(labels, key).merge(places.drop_duplicates(key), "left", key)
+    if rows["place"].isna().any():
+        raise UserError(f"{results.folder / 'queued'} lacks some answered inputs. Restore it.")
+    if (rows["recipe"] != task.recipe.fingerprint).any():
+        raise UserError(
+            f"The examples answered in {results.folder} were built with another unit, prediction "
+            "time, population, mask or inputs. Use the task as it was, or leave out --reviewed."
+        )
+    rows = rows.sort_values("example_id", ignore_index=True)
+    rows = rows.assign(masked=False, left_out=pd.Series(dtype="str"))
+    examples = finish(task.recipe, queued.take(rows["place"].to_numpy(np.int64)), rows)
+    return rows.assign(**pa.table(stow(examples, work / "reviewed")).to_pandas())
+
+
+def _splits(patients: pd.Series, cohort: Cohort, task: Task) -> pd.Series:
+    """As in the cohort, or else as the table says of an unlabelled patient, or else by the hash."""
+    hashed = assign_splits(pd.DataFrame({"patient": patients}), task.splits)
+    known = cohort.index.drop_duplicates("patient").set_index("patient")["split"]
+    left = cohort.excluded
+    named = left["split"].astype("str").str.lower().map(SPELLINGS).dropna() != "train"
+    apart = left["patient_id"].fillna(left["example_id"])[named.index[named]]
+    return patients.map(known).fillna(hashed.mask(patients.isin(apart), "test"))

@@ -1,0 +1,123 @@
+"""Tables for people to open in a spreadsheet, and those tables as the spreadsheet saves them."""
+
+import io
+import re
+import zipfile
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from clinray.records.columns import Wanted
+from clinray.records.delimited import delimited_rows
+from clinray.records.tables import DELIMITED, LONGEST_CELL
+from clinray.runtime.errors import UserError
+from clinray.runtime.files import Location, stat
+
+SHEETS = (".csv", ".xlsx")
+# Excel cuts a cell at 32,767 UTF-16 units.
+LONGEST_SHEET_CELL = 32_000
+MOST_ROWS = 1_000_000
+LARGEST_SHEET = 2_000_000_000  # bytes, unpacked
+FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r]")
+# A spreadsheet set to another separator starts new cells inside ours.
+INNER_FORMULA = re.compile(r'(?<=[\r\n;\t])(?="*(?:=|[+\-@][^\n]{0,200}?(?:\w\(|\|)))')
+CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+
+
+def sheet_bytes(rows: pd.DataFrame, file: Location, choices: Sequence[str] = ()) -> bytes:
+    """Every text stays text. A long one runs on in further columns. In a workbook, the first
+    column offers `choices`."""
+    columns: dict[str, pd.Series] = {}
+    for name, cells in rows.items():
+        is_text = pd.api.types.is_string_dtype(cells.dtype)
+        columns |= _pieces(str(name), cells.astype("string")) if is_text else {str(name): cells}
+    rows = pd.DataFrame(columns)
+    if file.suffix.lower() == ".xlsx":
+        return _workbook(rows, choices)
+    for name in rows.select_dtypes("string"):
+        rows[name] = rows[name].map(_defused, "ignore")
+    # The byte-order mark is how Excel knows UTF-8.
+    return rows.rename(columns=_defused).to_csv(index=False).encode("utf-8-sig")
+
+
+def read_sheet(file: Location, wanted: Wanted) -> pd.DataFrame:
+    """The wanted columns as text, with `file` and `row`."""
+    from charset_normalizer import from_bytes
+
+    if not file.is_file() or file.suffix.lower() not in (*DELIMITED, ".xlsx"):
+        raise UserError(f"{file} is not a CSV or .xlsx file. Check the path, or save it as one.")
+    if stat(file).size > LARGEST_SHEET:
+        raise UserError(f"{file} is over 2 GB. Delete the columns of text, or split it.")
+    content = file.read_bytes()
+    if file.suffix.lower() == ".xlsx":
+        texts = _worksheets(content, file)
+    else:
+        decoded = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1)
+        texts = [str(decoded.best() or "")]
+    # Of a workbook, the sheet that has the columns: people add sheets of their own.
+    text = max(texts, key=lambda text: all(n in text[:10_000].lower() for n in wanted.required))
+    read = delimited_rows(io.StringIO(text, newline=""), wanted, str(file), LONGEST_CELL)
+    rows = pd.DataFrame([cells | {"row": n} for n, cells in read], columns=[*wanted.names, "row"])
+    return rows.assign(file=str(file))
+
+
+def _pieces(name: str, cells: pd.Series) -> dict[str, pd.Series]:
+    wide = cells.str.contains("[\U00010000-\U0010ffff]").any()
+    step, longest = LONGEST_SHEET_CELL // (1 + wide), cells.fillna("").str.len().max()
+    starts = range(0, max(1, longest), step) if len(cells) else [0]
+    return {
+        f"{name}_{i + 1}" if i else name: cells.str.slice(start, start + step)
+        for i, start in enumerate(starts)
+    }
+
+
+def _defused(text: str) -> str:
+    return "'" * bool(FORMULA.match(text)) + INNER_FORMULA.sub(" ", text)
+
+
+def _workbook(rows: pd.DataFrame, choices: Sequence[str]) -> bytes:
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+    from openpyxl.styles import Alignment
+    from openpyxl.utils import get_column_letter
+    from openpyxl.worksheet.datavalidation import DataValidation
+
+    if len(rows) > MOST_ROWS:
+        raise UserError(f"A workbook holds {MOST_ROWS:,} rows at most. Choose another format.")
+    book, wrapped = Workbook(write_only=True), Alignment(wrap_text=True, vertical="top")
+    sheet = book.create_sheet()
+    sheet.freeze_panes = "B2"
+    for place, (name, cells) in enumerate(rows.items(), 1):
+        width = max([len(str(name)), *(len(str(cell)) for cell in cells[:100])])
+        sheet.column_dimensions[get_column_letter(place)].width = min(80, width + 4)
+    listed = ",".join(choices)
+    if listed and len(listed) < 255 and not re.search('[",]', "".join(choices)):
+        offer = DataValidation("list", f'"{listed}"', sqref=f"A2:A{len(rows) + 2}")
+        sheet.data_validations.append(offer)
+
+    def cell(value: Any) -> Any:
+        if not isinstance(value, str):
+            value = value.tz_localize(None) if isinstance(value, pd.Timestamp) else value
+            return None if pd.isna(value) else value
+        text = WriteOnlyCell(sheet, CONTROL.sub(" ", value))
+        text.data_type, text.number_format, text.alignment = "s", "@", wrapped
+        return text
+
+    for row in [list(rows), *rows.astype(object).itertuples(index=False)]:
+        sheet.append(list(map(cell, row)))
+    content = io.BytesIO()
+    book.save(content)
+    return content.getvalue()
+
+
+def _worksheets(content: bytes, file: Location) -> list[str]:
+    """Each as CSV."""
+    try:
+        unpacked = sum(entry.file_size for entry in zipfile.ZipFile(io.BytesIO(content)).filelist)
+        if unpacked > LARGEST_SHEET:
+            raise UserError(f"{file} is over 2 GB unpacked. Delete the columns of text.")
+        sheets = pd.read_excel(io.BytesIO(content), None, header=None, dtype=str, na_filter=False)
+    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError):
+        raise UserError(f"{file} is damaged, or has a password. Save it again without.") from None
+    return [rows.to_csv(index=False, header=False) for rows in sheets.values()]

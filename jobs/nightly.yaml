@@ -1,0 +1,7 @@
+# Score what is new or changed with the champion. Exit 3 is an alarm.
+# For one export a night, use data/$yesterday in place of a folder that grows.
+command: score $model@champion --data $data --out $out
+parameters:
+  model:
+  data:
+  out:
