@@ -65,10 +65,15 @@ def main(port: Annotated[int, typer.Option(help="The Jobs API's.")] = 8265) -> N
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     cores = max(1, (os.cpu_count() or 1) // 2)
     with started_head(port, cores) as cluster:
-        worker = {"num_cpus": cores, "object_store_memory": STORE_BYTES}
         from ray._private.accelerators import NvidiaGPUAcceleratorManager as Gpus
 
-        cluster.add_node(**worker, num_gpus=Gpus.get_current_node_num_accelerators())
+        cluster.add_node(
+            num_cpus=cores,
+            num_gpus=Gpus.get_current_node_num_accelerators(),
+            object_store_memory=STORE_BYTES,
+            # In the head's folder, it would unpack a job's code over the running job.
+            runtime_env_dir_name="worker_resources",
+        )
         sys.stdout.write(
             f"export RAY_API_SERVER_ADDRESS=http://127.0.0.1:{port}\n"
             f"export RAY_AUTH_TOKEN_PATH={os.environ['RAY_AUTH_TOKEN_PATH']}\n"

@@ -57,7 +57,9 @@ def put(file, notes):
 
 def marked(notes):
     ids = {name: "zqid" + notes[name] for name in ("note_id", "patient_id")}
-    return notes.assign(**ids, text="zqtext " + notes["text"])
+    # One patient's own word: a vocabulary keeps those that many share.
+    own = notes["patient_id"].str.replace("-", "")
+    return notes.assign(**ids, text="zqtext" + own + " " + notes["text"])
 
 
 def test_from_training_to_rollback(cluster, stores, bucket, start, cli, save, monkeypatch):
