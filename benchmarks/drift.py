@@ -27,7 +27,8 @@ costs: {false_positive: 10, false_negative: 5, review: 1}
 
 def main(source: Path, column: str, usual: str, night: int = 100, nights: int = 20) -> None:
     notes = pd.read_csv(source, dtype=str, engine="python").dropna(subset="text")
-    notes = notes.assign(group=notes[column].str.strip())[["note_id", "text", "group"]]
+    notes = notes.assign(group=notes[column].str.split("|")).explode("group")
+    notes = notes[["note_id", "text", "group"]]
     ours = notes[notes["group"] == usual].drop_duplicates("text").sample(frac=1, random_state=0)
     others = notes[~notes["text"].isin(ours["text"])]
     learnt, rest = ours[: len(ours) // 2], ours[len(ours) // 2 :]

@@ -19,7 +19,7 @@ from harness import race, show
 import clinray
 from clinray.runtime.files import locate
 
-WORDS = np.array(["pain", "wound", "stable", "denies", "fever", "cough", "seen", "today", "normal", "mild", "left", "right"])
+WORDS = "pain wound stable denies fever cough seen today normal mild left right"
 NOTES_A_FILE = 10_000
 
 
@@ -30,7 +30,7 @@ def main(
 
     def write(folder: str, notes: int) -> str:
         number = next(numbers)
-        texts = list(map(" ".join, random.choice(WORDS, (notes, 60))))
+        texts = list(map(" ".join, random.choice(WORDS.split(), (notes, 60))))
         table = pd.DataFrame({"note_id": [f"{number}-{i}" for i in range(notes)], "text": texts})
         (root / folder).mkdir(parents=True, exist_ok=True)
         (root / folder / f"{number}.csv").write_bytes(table.to_csv(index=False).encode())
