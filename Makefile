@@ -28,7 +28,7 @@ servers: install
 
 # All that `pip install --no-index --find-links wheels clinray` needs, for a machine like this one.
 wheels: install
-	$(BIN)/python -m pip wheel --quiet --constraint requirements.lock --wheel-dir wheels $(WHEELS) .
+	$(BIN)/python -m pip wheel --quiet --constraint requirements.lock --wheel-dir wheels .
 
 # Needs uv. Keeps the versions that still fit; add UPGRADE=--upgrade to move them.
 lock:

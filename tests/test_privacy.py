@@ -1,8 +1,10 @@
 import os
+import shutil
 import stat
 import subprocess
 import sys
 import time
+import venv
 from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
@@ -13,6 +15,7 @@ import ray
 import torch
 
 import clinray
+from clinray.encoder.hub import find_encoder
 from clinray.pipelines.demo import ENCODER
 from clinray.runtime.privacy import NO_CALLS_OUT
 
@@ -63,14 +66,33 @@ def is_loopback(address):
     return (getattr(ip, "ipv4_mapped", None) or ip).is_loopback
 
 
-def test_a_local_run_uses_loopback_only(task_file, labelled_file, tiny_encoder, tmp_path):
+@pytest.fixture
+def python(tmp_path_factory):
+    """This interpreter or, if WHEELS names the folder of `make wheels`, one installed from it."""
+    if "WHEELS" not in os.environ:
+        return sys.executable
+    venv.create(folder := tmp_path_factory.mktemp("venv"), with_pip=True)
+    install = "install", "--isolated", "--no-index", "--find-links", os.environ["WHEELS"], "clinray"
+    subprocess.run([folder / "bin/pip", *install], check=True)
+    return folder / "bin/python"
+
+
+def test_a_local_run_needs_only_loopback_and_a_folder_of_models(
+    task_file, labelled_file, python, tmp_path, tmp_path_factory
+):
     """Through the Python API, in a program that has already imported Ray."""
-    workers = 1 if torch.cuda.device_count() == 1 else 2
-    task = task_file("sealed", f"{{encoder: {ENCODER}, epochs: 1, workers: {workers}}}")
-    script = f"import ray, clinray; clinray.train({str(task)!r}, {str(labelled_file)!r})"
-    ours = ("RAY_", "GLOO_", "NCCL_", *NO_CALLS_OUT)
+    workers, elsewhere = 1 if torch.cuda.device_count() == 1 else 2, tmp_path_factory.mktemp("x")
+    model = shutil.copytree(find_encoder(ENCODER), elsewhere / "models/bert")
+    task = task_file("sealed", f"{{encoder: {model}, epochs: 1, workers: {workers}}}")
+    script = f"""
+import ray, clinray
+clinray.train({str(task)!r}, {str(labelled_file)!r})
+assert clinray.score("sealed/1", {str(labelled_file)!r}, {str(elsewhere / "out")!r}).scored
+"""
+    ours = ("RAY_", "GLOO_", "NCCL_", "HF_", *NO_CALLS_OUT)
     environment = {k: v for k, v in os.environ.items() if not k.startswith(ours)}
-    process = subprocess.Popen([sys.executable, "-c", script], env=environment, cwd=tmp_path)
+    environment["HF_HOME"] = str(elsewhere / "no cache")
+    process = subprocess.Popen([python, "-c", script], env=environment, cwd=tmp_path)
     sockets, commands = set(), set()
     try:
         while process.poll() is None:

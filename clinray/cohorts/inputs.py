@@ -103,12 +103,12 @@ def _until(
     # A last entry for the rows of no anchor. Only a bare table of notes can lack times.
     due, eligible = np.r_[due, np.datetime64("NaT", "us")], np.r_[anchors["left_out"].isna(), False]
     owners = owners.fill_null(len(anchors)).to_numpy()
-    chosen = np.flatnonzero(eligible[owners] & ~(rows["time"].to_numpy() > due[owners]))
-    keys = rows.select(["time", tie]).take(chosen).append_column("owner", pa.array(owners[chosen]))
-    order = pc.sort_indices(keys, [(name, "ascending") for name in ("owner", "time", tie)])
-    wanted = [name for name in rows.column_names if name in (tie, "text")]
-    counts = np.bincount(owners[chosen], minlength=len(anchors))
-    return rows.select(wanted).take(chosen[order.to_numpy()]), counts
+    chosen = eligible[owners] & ~(rows["time"].to_numpy() > due[owners])
+    # Filtered first, since `take` would copy all of the text to pick from it.
+    rows = rows.select([name for name in rows.column_names if name in ("time", tie, "text")])
+    rows = rows.filter(chosen).append_column("owner", pa.array(owners[chosen]))
+    in_order = rows.sort_by([(name, "ascending") for name in ("owner", "time", tie)])
+    return in_order, np.bincount(owners[chosen], minlength=len(anchors))
 
 
 def _mask(texts: pa.Array, chosen: np.ndarray, words: tuple[str, ...]) -> pa.Array:

@@ -26,6 +26,8 @@ FORMAT_VERSION = 1
 BUCKET_BYTES = 32_000_000
 MOST_BUCKETS = 200  # each is an open file
 BUFFER_BYTES = 64_000_000
+# A batch may say in this column which rows to write, which saves a copy of its text.
+KEPT = "_kept"
 BYTES_A_SECOND = 100_000_000  # to read a source and build its examples, roughly
 
 
@@ -119,7 +121,7 @@ def write_buckets(
                 writer = pq.ParquetWriter(
                     open_files.enter_context(sink(folder / files[bucket])),
                     rows.schema,
-                    compression="lz4",
+                    compression="snappy",
                     use_dictionary=[
                         n for n in rows.column_names if n not in ("text", "time", "note_id")
                     ],
@@ -141,20 +143,25 @@ def _by_bucket(batches: Iterable[pa.Table], count: int) -> Iterator[tuple[int, p
     size = 0
     for batch in chain(batches, [None]):
         if batch:
-            buckets = _bucket_of(batch, count)
-            in_order, sizes = batch.take(np.argsort(buckets, kind="stable")), np.bincount(buckets)
+            rows = np.arange(len(batch))
+            if KEPT in batch.column_names:
+                rows, batch = rows[batch[KEPT].to_numpy()], batch.drop_columns(KEPT)
+            buckets = _bucket_of(batch, count)[rows]
+            in_order = batch.take(rows[np.argsort(buckets, kind="stable")])
+            sizes = np.bincount(buckets)
             for bucket in np.flatnonzero(sizes).tolist():
                 waiting[bucket].append(in_order.slice(sizes[:bucket].sum(), sizes[bucket]))
             size += batch.nbytes
         if batch is None or size > BUFFER_BYTES:
-            yield from ((bucket, pa.concat_tables(rows)) for bucket, rows in waiting.items())
+            yield from ((bucket, pa.concat_tables(held)) for bucket, held in waiting.items())
             waiting, size = defaultdict(list), 0
 
 
 def _bucket_of(rows: pa.Table, count: int) -> np.ndarray:
     keys = [rows[k] for k in ("patient_id", "admission_id", "note_id") if k in rows.column_names]
-    owners = pc.coalesce(*keys, "").combine_chunks().dictionary_encode()
-    hashes = pd.util.hash_array(owners.dictionary.to_numpy(zero_copy_only=False))
+    owners = pc.coalesce(*keys, "") if keys[0].null_count else keys[0]
+    owners = owners.combine_chunks().dictionary_encode()
+    hashes = pd.util.hash_array(owners.dictionary.to_numpy(zero_copy_only=False), categorize=False)
     return (hashes % count).astype(np.uint8)[owners.indices.to_numpy()]
 
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -42,9 +41,8 @@ def _batches(path: Location, wanted: Wanted) -> Iterator[pa.Table]:
     def skip_blank(row: Any) -> str:
         return "error" if row.text.strip(f'{dialect.delimiter} \t"') else "skip"
 
-    compression = "gzip" if path.suffix.lower() == ".gz" else None
     row, last = above + 2, None
-    with pa.input_stream(path if isinstance(path, Path) else path.open(), compression) as stream:
+    with opened(path) as stream:
         for batch in pyarrow.csv.open_csv(
             stream,
             pyarrow.csv.ReadOptions(
@@ -64,7 +62,7 @@ def _batches(path: Location, wanted: Wanted) -> Iterator[pa.Table]:
             row += len(batch)
             last = table[-1:].to_pylist()[0] if len(table) else last
             yield _without_filler(table, places, header)
-    if last and not compression:
+    if last and path.suffix.lower() != ".gz":
         _refuse_an_open_quote(
             path, [last[name] for name in places if places[name] + 1 == len(header)]
         )

@@ -20,7 +20,7 @@ from clinray.records.tables import DELIMITED, PARQUET, column_names, format_of, 
 from clinray.runtime.errors import UserError
 from clinray.runtime.files import Location
 from clinray.runtime.progress import log
-from clinray.runtime.stages import fan_out, worth_ray
+from clinray.runtime.stages import ahead, fan_out, worth_ray
 
 KNOWN = {*DICTIONARIES, *(name for files in FILES.values() for name in files)}
 
@@ -102,9 +102,8 @@ class Mimic:
         name = block["name"][0].as_py()
         path, spec = self.files[name], FILES[self.version][name]
         convert = Converter(path, spec, self._items(spec.dictionary) if spec.dictionary else None)
-        parts = write_buckets(
-            map(convert, read_export(path, spec.wanted)), spec.table, out, buckets
-        )
+        batches = map(convert, ahead(read_export(path, spec.wanted)))
+        parts = write_buckets(batches, spec.table, out, buckets)
         listed = pa.array([[part.model_dump_json() for part in parts]], pa.list_(pa.string()))
         return pa.table({"parts": listed, "dropped": [json.dumps(convert.dropped)]})
 

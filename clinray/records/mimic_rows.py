@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from clinray.records.buckets import KEPT
 from clinray.records.cells import trim
 from clinray.records.mimic_files import MimicFile
 from clinray.records.schemas import SCHEMAS, STAY_FIELDS, TEXT, TIME
@@ -15,6 +17,8 @@ from clinray.runtime.errors import UserError
 from clinray.runtime.files import Location
 
 Columns = dict[str, pa.Array]
+
+NEEDED = {"events": ["time"], "notes": ["time"], "diagnoses": ["code"]}
 
 
 @dataclass
@@ -39,13 +43,15 @@ class Converter:
         }
         self._refuse(ids["patient_id"].is_null(), "no subject_id")
         records = pa.table({**ids, **getattr(self, f"_{self.spec.table}")()}).select(schema.names)
-        sound = pc.not_equal(self._whole("error").fill_null("0"), "1")
-        records = self._keep(records.cast(schema), sound, "marked as an error")
-        for name in {"events": ["time"], "notes": ["time"], "diagnoses": ["code"]}.get(
-            self.spec.table, []
-        ):
-            records = self._keep(records, records[name].is_valid(), f"with no {name}")
-        return records
+        faults = {"marked as an error": pc.equal(self._whole("error"), "1").fill_null(False)}
+        for name in NEEDED.get(self.spec.table, []):
+            faults[f"with no {name}"] = records[name].is_null()
+        kept = np.ones(len(records), bool)
+        for reason, faulty in faults.items():
+            if (dropped := kept & faulty.to_numpy(zero_copy_only=False)).any():
+                self.dropped[f"{self.spec.table} {reason}"] += int(dropped.sum())
+                kept &= ~dropped
+        return records.cast(schema).append_column(KEPT, pa.array(kept))
 
     def _patients(self) -> Columns:
         if "born" in self.spec.required:
@@ -61,15 +67,16 @@ class Converter:
 
     def _notes(self) -> Columns:
         # MIMIC-IV writes a date alone as midnight; MIMIC-III leaves the time empty.
-        charted = pc.coalesce(self._time("charted"), self._time("dated"))
+        timed = self._time("charted")
+        charted = pc.coalesce(timed, self._time("dated"))
         stored = self._time("stored")
         if "dated" in self.spec.required:
-            untimed = self._cells("charted").is_null()
+            untimed = timed.is_null()
         else:
             untimed = pc.and_(stored.is_null(), is_midnight(charted))
         time = pc.max_element_wise(pc.if_else(untimed, end_of_day(charted), charted), stored)
         kinds = pc.utf8_lower(self._cells("type")).fill_null(self.spec.kind)
-        ids = self._cells("note_id")
+        ids = trim(self.batch["note_id"])
         self._refuse(ids.is_null(), "no id for the note")
         return {"note_id": ids, "time": time, "note_type": kinds, "text": self.batch["text"]}
 
@@ -104,7 +111,7 @@ class Converter:
 
     def _distinct(self, name: str, clean: Callable[[pa.Array], pa.Array]) -> pa.Array:
         """Clean each distinct value once."""
-        if name not in self.batch.column_names:
+        if name not in self.batch.column_names or self.batch[name].null_count == len(self.batch):
             return pa.nulls(len(self.batch), TEXT)
         encoded = self.batch[name].combine_chunks().dictionary_encode()
         return clean(encoded.dictionary).take(encoded.indices)
@@ -138,10 +145,3 @@ class Converter:
         if pc.any(faulty).as_py():
             row = self.batch["row"].filter(faulty)[0]
             raise UserError(f"{self.path}, row {row}: {cause}. Use the file as it was downloaded.")
-
-    def _keep(self, records: pa.Table, sound: pa.Array, otherwise: str) -> pa.Table:
-        if pc.all(sound, min_count=0).as_py():
-            return records
-        kept = records.filter(sound)
-        self.dropped[f"{self.spec.table} {otherwise}"] += len(records) - len(kept)
-        return kept

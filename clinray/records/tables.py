@@ -1,9 +1,7 @@
 """Any table that a user brings, streamed as Arrow batches of strings."""
 
-import gzip
 import io
 import json
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -12,6 +10,7 @@ from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from isal import igzip, isal_zlib  # twice as fast as zlib
 
 from clinray.records.columns import Wanted
 from clinray.records.delimited import Row, delimited_rows, find_header
@@ -63,14 +62,14 @@ def opened(path: Location) -> Iterator[Any]:
         raise UserError(f"{path} is not in a format that can be read. Save it as {FORMATS}.")
     try:
         with path.open("rb") as file:
-            yield gzip.GzipFile(fileobj=file) if path.suffix.lower() == ".gz" else file
+            yield igzip.IGzipFile(fileobj=file) if path.suffix.lower() == ".gz" else file
     except UnicodeError:
         raise UserError(
             f"{path} is not UTF-8 text. Save it as UTF-8 (in Excel, 'CSV UTF-8')."
         ) from None
     except PermissionError:
         raise UserError(f"{path} cannot be read. Check its permissions.") from None
-    except (EOFError, OSError, zlib.error, pa.ArrowInvalid):
+    except (EOFError, OSError, isal_zlib.error, pa.ArrowInvalid):
         raise UserError(f"{path} is truncated or damaged. Copy or export it again.") from None
 
 

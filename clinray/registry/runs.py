@@ -21,7 +21,7 @@ from clinray.tasks.task import Task
 
 # What the copy of clinray inside a model imports. It is not listed itself, as it is on no index.
 REQUIREMENTS = (
-    "filelock mlflow numpy pandas pyarrow pydantic rich safetensors scikit-learn scipy "
+    "filelock isal mlflow numpy pandas pyarrow pydantic rich safetensors scikit-learn scipy "
     "snowballstemmer tokenizers torch transformers"
 )
 LONGEST_PARAMETER = 6000

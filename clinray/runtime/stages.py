@@ -50,6 +50,15 @@ def _on_threads(stage: Stage, blocks: Sequence[pa.Table]) -> Iterator[pa.Table]:
         yield from pool.map(stage, blocks)
 
 
+def ahead(batches: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    """Make each batch on another thread, while the one before is used."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = pool.submit(next, batches, None)
+            yield batch
+
+
 def through_model(
     prepare: Stage, model: Stage, blocks: Sequence[pa.Table], *, on_ray: bool, use_gpus: bool
 ) -> Iterator[pa.Table]:
