@@ -145,7 +145,7 @@ def test_a_jobs_exit_code_comes_back_and_jobs_can_be_listed_and_stopped(cluster,
     assert failed.code == 2 and "'here' would be in the job's temporary folder" in failed.err
     long = save("command: synth s3://clinray/big --patients 2000000", "job.yaml")
     detached = submit(long, "--detach").json
-    assert detached["exit_code"] is None
+    assert detached["exit_code"] is None and submit(long, "--detach").json["id"] == detached["id"]
     assert submit("--stop", detached["id"]).json["jobs"][0]["status"] == "stopped"
     listed = {job["id"]: job["exit_code"] for job in submit("--list").json["jobs"]}
     assert (listed[failed.json["id"]], listed[detached["id"]]) == (2, 143)

@@ -62,6 +62,13 @@ def test_a_faulty_job_file_is_refused(save, text, message):
     assert "hush" not in str(refusal.value)
 
 
+def test_a_value_can_name_yesterday():
+    words, _ = load_job(
+        ROOT / "jobs/nightly.yaml", {"model": "m", "data": "/$yesterday", "out": "/"}
+    )
+    assert re.fullmatch(r"/20\d\d-\d\d-\d\d", words[3])
+
+
 def test_only_code_and_the_task_are_uploaded_and_values_stay_words(
     task_file, labelled_file, tmp_path
 ):

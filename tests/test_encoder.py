@@ -149,7 +149,7 @@ def test_chunks_hold_every_token_once_and_in_order(tiny_encoder, texts, size):
 
     tokenizer = Tokenizer.from_file(str(tiny_encoder / "tokenizer.json"))
     tokenizer.encode_special_tokens = True
-    notes = Chunker(tiny_encoder, size, (101,), (102,))(texts).to_pylist()
+    notes = Chunker(tiny_encoder, size, (101,), (102,), "")(texts).to_pylist()
     for text, chunks in zip(texts, notes, strict=True):
         assert all((c[0], c[-1]) == (101, 102) and 102 not in c[:-1] for c in chunks)
         assert all(len(chunk) == size for chunk in chunks[:-1]) and len(chunks[-1]) <= size

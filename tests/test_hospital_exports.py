@@ -43,7 +43,7 @@ NOTE_ID,PERSON_ID,NOTE_DATE,NOTE_DATETIME,NOTE_CLASS_CONCEPT_ID,NOTE_TITLE,NOTE_
 """
 
 
-@pytest.mark.parametrize("name", ["NOTE.csv", "note_001.csv", "cdm/note/part-0.csv"])
+@pytest.mark.parametrize("name", ["NOTE.csv", "note_2027-01-03.csv", "cdm/note/part-0.csv"])
 def test_omops_notes_are_found_among_its_tables(examples, save, name):
     save(OMOP, f"export/{name}")
     save("person_id,year_of_birth\np1,1950", "export/person.csv")
@@ -90,14 +90,16 @@ DOCUMENTS = [
     document("junk", {"attachment": {"contentType": "text/plain", "data": "no base64!"}}),
     document("odd", content="text", context=[3], date=None),
 ]
-FINAL = document("last", attachment("Right knee."), relatesTo=replaces("draft"))
+FINAL = document(
+    "last", attachment("Right knee."), relatesTo=replaces("draft") + replaces("last/_history/1")
+)
 
 
 @pytest.fixture
 def bulk(save, tmp_path):
     lines = "\n".join(map(json.dumps, DOCUMENTS))
     save(gzip.compress(lines.encode()), "export/DocumentReference.000.ndjson.gz")
-    save(json.dumps(FINAL), "export/2.ndjson")
+    save('{"resourceType": "Patient"}\n' + json.dumps(FINAL), "export/2.ndjson")
     save('{"resourceType": "Patient", "id": "p1", "text": {"div": ""}}', "export/Patient.ndjson")
     save(json.dumps({"output": []}, indent=2), "export/manifest.json")
     return tmp_path / "export"
@@ -135,3 +137,13 @@ def test_fhir_without_what_a_task_needs_says_so(task_file, bulk, tmp_path):
         clinray.train(task_file("fhir"), bulk)
     with pytest.raises(UserError, match="is FHIR, but has no DocumentReference"):
         clinray.ingest(bulk / "Patient.ndjson", tmp_path / "out")
+    (bulk / "more.csv").write_text("note_id,text\n1,Seen.")
+    with pytest.raises(UserError, match=r"more\.csv lies among a FHIR export"):
+        clinray.ingest(bulk, tmp_path / "out")
+
+
+def test_a_contained_patient_joins_no_two_documents(ngram, save, tmp_path):
+    lines = [document(id, attachment("Seen."), subject={"reference": "#p"}) for id in "ab"]
+    file = save("\n".join(map(json.dumps, lines)), "d.ndjson")
+    scored = clinray.score("words/1", file, tmp_path / "out")
+    assert pd.read_parquet(scored.predictions)["patient_id"].isna().tolist() == [True, True]

@@ -164,3 +164,18 @@ def test_a_long_history_hides_no_night_of_rejects(ngram, save, tmp_path):
     save(notes[:10].assign(text="NULL"), "in/new.csv")
     assert "10 of 10 inputs" in clinray.score("words/1", tmp_path / "in", tmp_path / "out").alarm
     assert not clinray.score("words/1", tmp_path / "in", tmp_path / "out").alarm
+
+
+def test_a_night_that_fails_and_is_run_again_still_raises_its_alarms(
+    ngram, save, tmp_path, monkeypatch
+):
+    notes = synthetic_notes(400, seed=45)
+    save(notes[80:], "in/old.csv")
+    clinray.score("words/1", tmp_path / "in", tmp_path / "out")
+    save(notes[:80].assign(text=notes["text"].str[:100].mask(notes.index < 20, "")), "in/new.csv")
+    with monkeypatch.context() as failing, pytest.raises(ZeroDivisionError):
+        failing.setattr("clinray.pipelines.monitoring.tell", lambda *_: 1 / 0)
+        clinray.score("words/1", tmp_path / "in", tmp_path / "out")
+    again = clinray.score("words/1", tmp_path / "in", tmp_path / "out")
+    assert again.scored == 0 and "20 of 80" in again.alarm and "characters" in again.alarm
+    assert not clinray.score("words/1", tmp_path / "in", tmp_path / "out").alarm

@@ -108,7 +108,7 @@ def test_new_thresholds_make_a_version_with_the_same_weights(hierarchical, tmp_p
 
 
 def test_the_gate_refuses_a_worse_model_and_rollback_undoes_it(
-    task_file, labelled, labelled_file, save, client
+    task_file, labelled, labelled_file, save, client, monkeypatch
 ):
     task = task_file("gated")
     good = clinray.train(task, labelled_file)
@@ -128,6 +128,11 @@ def test_the_gate_refuses_a_worse_model_and_rollback_undoes_it(
     tested = int(client.get_run(good.run_id).data.params["examples.test"])
     assert forced.comparison.cases == len(fresh) + tested
     assert client.get_model_version("gated", "2").tags["clinray.overruled"] == "a drill"
+    assert clinray.promote("gated", 1, data=both).previous == "2"
+    for call in ("set_registered_model_alias", "set_registered_model_tag"):  # the second lands
+        with monkeypatch.context() as failing, pytest.raises(ZeroDivisionError):
+            failing.setattr(MlflowClient, call, lambda *_: 1 / 0)
+            clinray.rollback("gated")
     assert clinray.promote("gated", 1, data=both).previous == "2"
     assert [clinray.rollback("gated").version for _ in range(2)] == ["2", "1"]
 

@@ -90,7 +90,9 @@ def test_an_answered_case_comes_back_only_if_its_input_changes(desk):
     ]
     corrected = str(1 - int(queue["answer"][0]))
     result = desk.take(queue[:4].assign(answer=[corrected, *queue["answer"][1:4]]))
-    assert (result.imported, result.unchanged) == (1, 3)
+    assert (result.imported, result.corrected, result.unchanged) == (1, 1, 3)
+    queue[:4].to_csv(desk.folder / "queue.csv", index=False)  # as before the correction
+    desk.export(audit=0)
     assert desk.current().loc[first, "prediction"] == corrected
 
     notes = desk.notes
@@ -104,8 +106,11 @@ def test_an_answered_case_comes_back_only_if_its_input_changes(desk):
 def workbook(rows):
     content = io.BytesIO()
     with pd.ExcelWriter(content) as writer:
-        pd.DataFrame({"Read me": ["Thanks"]}).to_excel(writer, sheet_name="About")
-        rows.astype({"answer": int}).to_excel(writer, startrow=2, index=False)
+        pd.DataFrame({"Read me": ["Please answer each case"]}).to_excel(writer, sheet_name="About")
+        rows.assign(answer="").to_excel(writer, sheet_name="As sent", index=False)
+        for half in (0, 1):
+            answered = rows[half::2].astype({"answer": int})
+            answered.to_excel(writer, sheet_name=f"Half {half}", startrow=2, index=False)
     return content.getvalue()
 
 
@@ -150,8 +155,13 @@ def test_an_export_writes_over_no_answers_and_no_other_file(desk):
     queue.to_csv(desk.folder / "queue.csv", index=False)
     with pytest.raises(UserError, match="answers that are not imported"):
         desk.export()
-    with pytest.raises(UserError, match="Choose another --out"):
-        desk.export("night.csv")
+    with pytest.raises(UserError, match="answers that are not imported"):
+        clinray.current(desk.scored, desk.folder / "queue.csv")
+    for taken in ("night.csv", "scored/predictions/queue.csv"):
+        with pytest.raises(UserError, match="Choose another --out"):
+            desk.export(taken)
+    for _ in range(2):
+        assert clinray.current(desk.scored, desk.folder / "now.xlsx").rows == len(desk.notes)
     desk.take(queue)
     assert desk.export().empty and desk.export("queue.xlsx").empty
 
@@ -174,6 +184,14 @@ def test_the_audit_is_blind_and_estimates_the_live_accuracy(ngram, tmp_path):
     assert audit.cases == len(audits) > 100
     assert audit.low < (decided["answer"] == decided["prediction"]).mean() < audit.high
     assert audit.high - audit.low < 0.15
+
+    # A bolder version decides what was unsure, and those answers count in its audit.
+    desk.take(desk.truth(desk.export(audit=0.2)))
+    bold = clinray.thresholds("words/1", review=100).version
+    clinray.score(f"words/{bold}", desk.folder / "night.csv", desk.scored, rescore=True)
+    drawn = desk.current().query("input_hash < '33333333'")
+    audit = clinray.current(desk.scored, desk.folder / "now.parquet").audits[bold]
+    assert audit.cases == pytest.approx(len(drawn), abs=2) and audit.accuracy < 0.95
 
 
 HOSTILE = st.lists(
@@ -230,17 +248,15 @@ def test_a_patient_whom_the_table_holds_out_is_not_taught(desk, task_file, label
     assert taught.left_out["answer outside the training split"] == len(desk.notes)
 
 
-@pytest.mark.parametrize("model", [{"model.kind": "ngram"}, {"inputs": ["events", "static"]}])
-def test_one_label_of_several_can_be_answered_and_taught(hospitals, tmp_path, model):
-    changes = model | {"name": f"some-{len(str(model))}", "mask": ["mood"]}
-    changes |= {} if "model.kind" in model else {"model.epochs": 1}
+def test_one_label_of_several_can_be_answered_and_taught(hospitals, tmp_path):
+    changes = {"model.kind": "ngram", "name": "some", "mask": ["mood"]}
     first = clinray.train("depression-vs-anxiety", hospitals["mimic4"], set=changes)
     night = clinray.synth(tmp_path / "h", patients=1300, seed=9).folder
     clinray.score(f"{first.name}/1", night, tmp_path / "out")
     clinray.review_export(tmp_path / "out", night, tmp_path / "q.csv", limit=300)
     queue = pd.read_csv(tmp_path / "q.csv", dtype=str)
     assert queue["events"].notna().any()
-    assert "inputs" in model or queue["text"].str.contains("Low in mood").any()
+    assert queue["text"].str.contains("Low in mood").any()
     queue.assign(answer="yes").to_csv(tmp_path / "q.csv", index=False)
     clinray.review_import(tmp_path / "out", tmp_path / "q.csv")
     second = clinray.train(

@@ -88,6 +88,7 @@ def test_a_task_its_labels_and_its_encoder_can_be_on_s3(bucket, labelled, cli):
         ("s3://clinray/nothing", {}, "does not exist"),
         ("s3://no-such-bucket/notes", {}, "NoSuchBucket.* create it"),
         ("s3://clinray/notes", {"AWS_SECRET_ACCESS_KEY": "wrong"}, "Check the AWS credentials"),
+        ("s3://clinray/notes", {"AWS_ENDPOINT_URL": "localhost:1"}, "is no URL"),
     ],
 )
 def test_a_failed_request_is_told_as_what_it_is(

@@ -12,6 +12,7 @@ from synthetic import synthetic_notes
 
 from clinray import UserError
 from clinray.cohorts.inputs import LIST
+from clinray.cohorts.labels import UNKNOWN
 from clinray.encoder.chunks import Chunker
 from clinray.models.hierarchical import Classification
 from clinray.models.multimodal import Shape
@@ -71,6 +72,13 @@ def third_gradient(problem):
     for number, rows in enumerate([[0, 1, 2], [3], [4, 5, 6, 7, 8]]):
         loss = learner.team.add_up(learner.step(number, np.array(rows)))
     return loss.item(), learner.gradients
+
+
+def test_a_label_that_nobody_gave_teaches_nothing(problem):
+    partly = replace(problem, labels=np.where(np.arange(30)[:, None] < 2, UNKNOWN, problem.labels))
+    network = partly.build().eval()
+    both, known = (partly.loss(network, np.arange(first, 4)).item() for first in (0, 2))
+    assert both == pytest.approx(known, rel=1e-4) and known > 0
 
 
 def test_the_encoder_learns_from_the_first_step(problem):

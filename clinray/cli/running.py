@@ -35,8 +35,9 @@ def run(pipeline: Callable[[], Any], describe: Callable[[Any], str], as_json: bo
             result = pipeline()
     except UserError as error:
         _fail(str(error), as_json)
-    except (PermissionError, FileExistsError, NotADirectoryError) as error:
-        _fail(f"Cannot use {error.filename}: {error.strerror}. Check the path.", as_json)
+    except (PermissionError, FileExistsError, IsADirectoryError, NotADirectoryError) as error:
+        cause = f"Cannot use {error.filename}: {error.strerror}. Check the path."
+        _fail(str(UserError(cause)), as_json)
     else:
         print(json.dumps(result, default=_plain) if as_json else describe(result))
         if alarm := getattr(result, "alarm", None):

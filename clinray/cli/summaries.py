@@ -123,6 +123,8 @@ def exported(result: Exported) -> str:
 def imported(result: Imported) -> str:
     others = _counts({"imported before": result.unchanged, "unanswered": result.unanswered})
     lines = [f"Imported {result.imported:,} answers.{others}"]
+    if result.corrected:
+        lines.append(f"{result.corrected:,} replace an earlier answer.")
     if result.outdated:
         lines.append(f"{result.outdated:,} are for inputs that have changed since.")
     return "\n".join([*lines, *_audits(result.audits)])

@@ -37,6 +37,7 @@ class Step(StrEnum):
     RELABELLED_COPY = "copy of another example, with another label"
     SEEN = "patient seen in training"
     # Answered by a person, but not trained on.
+    ANSWER_OTHER_INPUTS = "answer whose inputs were built otherwise, or are lost"
     ANSWER_NO_PATIENT = "answer with no patient id"
     ANSWER_HELD_OUT = "answer outside the training split"
 

@@ -33,13 +33,14 @@ class Audit:
 
 @dataclass(frozen=True)
 class Imported:
-    """`outdated` is the part of `imported` whose inputs have changed since. `audits` is by
-    version, over all answers so far."""
+    """Of `imported`, `corrected` replace another answer, and `outdated` are for inputs that have
+    changed since. `audits` is by version, over all answers so far."""
 
     imported: int
+    corrected: int
+    outdated: int
     unchanged: int
     unanswered: int
-    outdated: int
     audits: dict[str, Audit]
 
 
@@ -58,12 +59,19 @@ def review_import(scored: PathLike, file: PathLike) -> Imported:
     results = Results.open(scored)
     with claim(results.folder, {}, REVIEW_LOCK) as output:
         given, unanswered = _read_answers(locate(file), results)
-        new = _not_stored(given, results)
+        stored = results.answers()
+        new = _not_among(given, stored)
         if len(new):
             with output.parts("answers", ANSWERS).adding() as add:
                 add(new.assign(answered_at=datetime.now(UTC)))
-    outdated = int(new["outdated"].sum())
-    return Imported(len(new), len(given) - len(new), unanswered, outdated, _audits(results))
+    return Imported(
+        imported=len(new),
+        corrected=len(new.merge(stored[CASE])),
+        outdated=int(new["outdated"].sum()),
+        unchanged=len(given) - len(new),
+        unanswered=unanswered,
+        audits=_audits(results),
+    )
 
 
 def current(scored: PathLike, out: PathLike) -> Current:
@@ -74,8 +82,7 @@ def current(scored: PathLike, out: PathLike) -> Current:
     results, file = Results.open(scored), locate(out)
     if file.suffix.lower() not in (".parquet", *SHEETS):
         raise UserError(f"--out is a .parquet, {' or '.join(SHEETS)} file. Change it.")
-    if str(file).startswith(f"{results.folder}/") and file.parent != results.folder:
-        raise UserError("--out would be taken for a part of the results. Choose another place.")
+    refuse_to_overwrite(file, results, only_a_queue=False)
     rows = results.latest().sort_values(["example_id", "target"])
     answer, decided = rows.pop("answer"), rows["prediction"].notna()
     by = pd.Series(np.where(answer.notna(), "person", "model"), rows.index, "str")
@@ -101,17 +108,23 @@ def case_keys(rows: pd.DataFrame) -> pd.Series:
     return "k" + rows["input_hash"].str[:HASH_DIGITS] + "x" + pd.Series(digests, rows.index, "str")
 
 
-def refuse_to_overwrite(file: Location, results: Results) -> None:
-    """Only a queue whose answers are all stored may be written over."""
-    if not file.exists():
+def refuse_to_overwrite(file: Location, results: Results, only_a_queue: bool) -> None:
+    """Guard the results' own tables, and answers that have not been imported."""
+    if str(file).startswith(f"{results.folder}/") and file.parent != results.folder:
+        raise UserError(f"{file} would be taken for a part of the results. Choose another --out.")
+    if file.is_dir():
+        raise UserError(f"{file} is a folder. Choose another --out.")
+    if not file.is_file() or file.suffix.lower() not in SHEETS:
         return
     try:
-        unsaved = len(_not_stored(_read_answers(file, results)[0], results))
-    except UserError:
-        raise UserError(
-            f"{file} exists, and cannot be imported as this queue. Choose another --out."
-        ) from None
-    if unsaved:
+        given = _read_answers(file, results)[0]
+    except UserError as error:
+        if only_a_queue or ANSWERED.cure not in str(error):
+            raise UserError(
+                f"{file} exists, and cannot be imported as this queue. Choose another --out."
+            ) from None
+        return
+    if unsaved := len(_not_among(given, results.answers(every=True))):
         raise UserError(
             f"{file} holds {unsaved:,} answers that are not imported. Run `clinray review import` "
             "first, or choose another --out."
@@ -153,14 +166,21 @@ def _class(typed: str, classes: tuple[str, ...]) -> str | None:
     return classes[same[0]] if len(same) == 1 else None
 
 
-def _not_stored(given: pd.DataFrame, results: Results) -> pd.DataFrame:
-    stored = results.answers()[[*CASE, "answer"]].assign(stored=True)
+def _not_among(given: pd.DataFrame, answers: pd.DataFrame) -> pd.DataFrame:
+    stored = answers[[*CASE, "answer"]].drop_duplicates().assign(stored=True)
     return given[given.merge(stored, "left", [*CASE, "answer"])["stored"].isna().to_numpy()]
 
 
 def _audits(results: Results) -> dict[str, Audit]:
-    audits = {}
-    for version, rows in results.answers().dropna(subset="prediction").groupby("version"):
+    """Over the automatic decisions that the lottery drew. Some were answered as another version's
+    unsure cases, and leaving those out would flatter this one."""
+    answers, audits = results.answers(), {}
+    last_drawn = max(answers.dropna(subset="prediction")["input_hash"], default="")
+    drawn = answers[answers["input_hash"] <= last_drawn][[*CASE, "answer"]]
+    if drawn.empty:
+        return {}
+    decided = results.predictions().dropna(subset="prediction").merge(drawn, on=CASE)
+    for version, rows in decided.drop_duplicates([*CASE, "version"]).groupby("version"):
         right, cases = (rows["answer"] == rows["prediction"]).sum(), np.array(len(rows))
         low, high = at_least(right, cases, 0.025), 1 - at_least(cases - right, cases, 0.025)
         audits[str(version)] = Audit(len(rows), float(right / cases), float(low), float(high))

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from clinray.pipelines.reading import Reading
 from clinray.records.opening import Source
 from clinray.records.sources import Files
-from clinray.runtime.files import Location, open_parquet, parquet_bytes, publish
+from clinray.runtime.files import Location, open_parquet
 
 FACTS = ["example_id", "input_hash", "left_out", "prediction_time"]
 LEDGER = pa.schema(
@@ -29,8 +29,9 @@ LEDGER = pa.schema(
 
 def read_what_changed(
     reading: Reading, files: Files, ledger: Location, is_due: Callable[[pd.DataFrame], np.ndarray]
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The index of the examples that were read, and the FACTS of the others."""
+) -> tuple[pd.DataFrame, pd.DataFrame, pa.Table | None]:
+    """The index of the examples that were read, the FACTS of the others, and the new ledger if it
+    has changed."""
     stamps = {str(path): f"{path} {found.stamp}" for path, found in files.items()}
     listed = _load(ledger, reading.fingerprint)
     there = listed["file"].isin(stamps.values())
@@ -53,12 +54,12 @@ def read_what_changed(
     # A file read for one example's sake may hold only a part of another.
     partial = kept["example_id"][~kept["file"].isin(unread)]
     index = index[~_among(index["example_id"], partial)]
+    whole = None
     if len(index) or len(gone):
         tables = [_table(rows) for rows in (kept, notes.merge(index[FACTS], on="example_id"))]
         whole = pa.concat_tables(tables).replace_schema_metadata({"of": reading.fingerprint})
-        publish(ledger, parquet_bytes(whole))
     by_note = reading.recipe.key == "note_id"
-    return index, (kept if by_note else kept.drop_duplicates("example_id"))[FACTS]
+    return index, (kept if by_note else kept.drop_duplicates("example_id"))[FACTS], whole
 
 
 def _load(ledger: Location, fingerprint: str) -> pd.DataFrame:

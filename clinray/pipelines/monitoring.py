@@ -33,12 +33,11 @@ def reference_of(index: pd.DataFrame, inputs: tuple[str, ...]) -> Reference:
     )
 
 
-def find_shifts(bundle: Bundle, index: pd.DataFrame, raw: np.ndarray) -> list[Shift]:
-    """`raw` is the model's numbers for the examples in `index`. Too few show nothing."""
-    if _patients(index) < drift.FEWEST_PATIENTS:
-        return []
+def find_shifts(bundle: Bundle, index: pd.DataFrame, predictions: pd.DataFrame) -> list[Shift]:
+    """Of the examples in `index`, and their predictions. Too few show nothing."""
     usual, sample = bundle.manifest.study.reference, _sample(index)
-    assert usual is not None
+    if usual is None or _patients(index) < drift.FEWEST_PATIENTS:
+        return []
     noise = 1 / usual.patients + 1 / _patients(sample)
     shifts = [
         drift.in_values(name, np.array(values), sample[name].to_numpy(), noise, SIZES[name])
@@ -50,7 +49,8 @@ def find_shifts(bundle: Bundle, index: pd.DataFrame, raw: np.ndarray) -> list[Sh
     held_out, classes = HeldOut.load(bundle.folder / SCORES), bundle.targets.classes
     noise = 1 / held_out.cases["patient"].nunique() + 1 / _patients(index)
     for t, (target, policy) in enumerate(bundle.manifest.policies.items()):
-        then, now = policy.calibrator(held_out.raw["model"][:, t]), policy.calibrator(raw[:, t])
+        then = policy.calibrator(held_out.raw["model"][:, t])
+        now = predictions[predictions["target"] == target][[f"p_{c}" for c in classes]].to_numpy()
         for k in range(len(classes) == 2, len(classes)):
             what = f"the probability that {target} is {classes[k]}"
             shifts.append(drift.in_values("scores", then[:, k], now[:, k], noise, what))

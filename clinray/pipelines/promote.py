@@ -10,7 +10,7 @@ from clinray.pipelines.reading import Reading, read_cohort
 from clinray.registry.bundle import Bundle
 from clinray.registry.patients import were_seen
 from clinray.registry.store import mlflow_client
-from clinray.registry.versions import champions, find_model, set_champions
+from clinray.registry.versions import champions, crown, find_model
 from clinray.runtime.errors import UserError
 from clinray.runtime.files import Location, PathLike
 from clinray.runtime.storage import working_folder
@@ -65,7 +65,7 @@ def promote(
                     client.set_model_version_tag(
                         name, challenger.version, f"clinray.{key}", str(value)
                     )
-        set_champions(client, name, [*line, challenger.version])
+        crown(client, name, [*line, challenger.version])
     return Champion(name, challenger.version, previous, comparison)
 
 
@@ -76,7 +76,7 @@ def rollback(name: str) -> Champion:
         if len(line) < 2:
             raise UserError(f"'{name}' has no earlier champion. Use `clinray promote` instead.")
         find_model(f"models:/{name}/{line[-2]}", work)  # it must still load
-        set_champions(client, name, line[:-1])
+        crown(client, name, line[:-1])
     return Champion(name, line[-2], line[-1])
 
 
@@ -107,7 +107,8 @@ def _compare(
         index = index[~were_seen(bundle.manifest.trained_in, index["patient"])]
     # Each version reads the data as it would at night: with its own inputs, time and masking.
     theirs, task = index, champion.manifest.task
-    if task.recipe.fingerprint != challenger.manifest.task.recipe.fingerprint:
+    ours = challenger.manifest.task
+    if (task.recipe.fingerprint, task.columns) != (ours.recipe.fingerprint, ours.columns):
         theirs = Reading.of(task.recipe, data, work, task.columns).examples()
         theirs = theirs[theirs["left_out"].isna() & theirs["example_id"].isin(index["example_id"])]
         index = index[index["example_id"].isin(theirs["example_id"])]

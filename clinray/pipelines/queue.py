@@ -56,9 +56,9 @@ def review_export(
     results, file, audit = Results.open(scored), locate(out), AUDIT if audit is None else audit
     if file.suffix.lower() not in SHEETS:
         raise UserError(f"The queue is a {' or '.join(SHEETS)} file. Change --out.")
-    if not 0 <= audit <= 1 or (limit or 1) < 1 or limit == 0:
+    if not 0 <= audit <= 1 or (limit is not None and limit < 1):
         raise UserError("--audit is a share from 0 to 1, and --limit is 1 or more.")
-    refuse_to_overwrite(file, results)
+    refuse_to_overwrite(file, results, only_a_queue=True)
     latest = results.latest()
     waiting = latest[latest["answer"].isna()]
     # The hash is the lottery, so every export draws the same cases, whatever their scores.
@@ -76,7 +76,7 @@ def review_export(
             queue.loc[rows.index, "passages"] = _passages(bundles[version], rows)
         _keep_inputs(results, queue)
         content = sheet_bytes(_for_people(queue, results.classes), file, results.classes)
-    refuse_to_overwrite(file, results)
+    refuse_to_overwrite(file, results, only_a_queue=True)
     publish(file, content, private=True)
     unsure = int(queue["needs_review"].sum())
     return Exported(
@@ -161,7 +161,7 @@ def _keep_inputs(results: Results, queue: pd.DataFrame) -> None:
     with claim(results.folder, {}, REVIEW_LOCK) as output:
         queued = output.parts("queued", QUEUED, private=True)
         rows = queue.drop_duplicates(SAME_INPUT)
-        rows = rows[~queued.is_latest(rows, "example_id", ["input_hash"])]
+        rows = rows[~queued.is_latest(rows, "example_id", ["input_hash", "recipe"])]
         if len(rows):
             inputs = fetch(places_of(rows))
             with queued.adding() as add:

@@ -64,18 +64,17 @@ def _answered(results: Results, task: Task, targets: Targets, work: Location) ->
     labels = labels.reindex(columns=list(targets.names)).astype("str").add_prefix(LABEL)
     queued = results.queued()
     places = queued.select([*key, "recipe"]).to_pandas().reset_index(names="place")
+    places = places[places["recipe"] == task.recipe.fingerprint].drop_duplicates(key)
     rows = answers.drop_duplicates("example_id", keep="last")[[*key, "patient_id"]]
-    rows = rows.join(labels, key).merge(places.drop_duplicates(key), "left", key)
-    if rows["place"].isna().any():
-        raise UserError(f"{results.folder / 'queued'} lacks some answered inputs. Restore it.")
-    if (rows["recipe"] != task.recipe.fingerprint).any():
+    rows = rows.join(labels, key).merge(places, "left", key).sort_values("example_id")
+    if rows["place"].isna().all():
         raise UserError(
             f"The examples answered in {results.folder} were built with another unit, prediction "
             "time, population, mask or inputs. Use the task as it was, or leave out --reviewed."
         )
-    rows = rows.sort_values("example_id", ignore_index=True)
-    rows = rows.assign(masked=False, left_out=pd.Series(dtype="str"))
-    examples = finish(task.recipe, queued.take(rows["place"].to_numpy(np.int64)), rows)
+    rows = rows.reset_index(drop=True).assign(masked=False, left_out=pd.Series(dtype="str"))
+    leave_out(rows, rows["place"].isna(), Step.ANSWER_OTHER_INPUTS)
+    examples = finish(task.recipe, queued.take(rows["place"].fillna(0).to_numpy(np.int64)), rows)
     return rows.assign(**pa.table(stow(examples, work / "reviewed")).to_pandas())
 
 

@@ -20,13 +20,13 @@ from clinray.pipelines.reading import Reading
 from clinray.pipelines.rejects import record_rejects
 from clinray.records.opening import plain_tables
 from clinray.records.outputs import Output, claim
-from clinray.records.parts import CACHE, Parts
+from clinray.records.parts import CACHE
 from clinray.records.results import predictions_schema
 from clinray.records.times import parse_time
 from clinray.registry.runs import Run, start_run
 from clinray.registry.versions import Found, find_model
 from clinray.runtime.errors import UserError
-from clinray.runtime.files import Location, PathLike, locate, publish
+from clinray.runtime.files import Location, PathLike, locate, parquet_bytes, publish
 from clinray.runtime.storage import working_folder
 
 
@@ -86,6 +86,9 @@ def score(
 
 
 class Night:
+    """What would quiet an alarm is written last, so that a night that fails and is run again still
+    raises it: the rejects, the ledger, and the mark of how far the parts have been checked."""
+
     def __init__(
         self, found: Found, output: Output, start: pd.Timestamp | None, rescore: bool
     ) -> None:
@@ -94,21 +97,29 @@ class Night:
         self.same = ["input_hash", "version"] if rescore else ["input_hash"]
 
     def run(self, reading: Reading, run_id: str) -> Scored:
+        ledger_file, mark = (self.output.folder / CACHE / n for n in ("ledger.parquet", "checked"))
         if files := plain_tables(reading.path):
-            ledger = self.output.folder / CACHE / "ledger.parquet"
-            index, unread = read_what_changed(reading, files, ledger, self._is_due)
+            index, unread, ledger = read_what_changed(reading, files, ledger_file, self._is_due)
         else:
-            index = reading.examples()
+            index, ledger = reading.examples(), None
             unread = index[FACTS][:0]
+        if not mark.is_file():
+            publish(mark, self.predictions.last.encode())
         due = index[self._is_due(index)]
+        needs_review, tokens_encoded = self._add_predictions(due)
+
+        columns = ["example_id", "target", *(f"p_{name}" for name in self.bundle.classes)]
+        unchecked = self.predictions.read(columns, after=mark.read_bytes().decode()).to_pandas()
+        tonight = index.merge(unchecked[["example_id"]].drop_duplicates())
+        shifts = monitoring.find_shifts(self.bundle, tonight, unchecked)
+        drifted = monitoring.tell(shifts, len(tonight), self.bundle.manifest.task.unit)
         inputs = pd.concat([index[FACTS], unread], ignore_index=True)
         outside = self._is_outside(inputs)
         left_out = inputs["left_out"][~outside]
-        rejected, too_many = record_rejects(inputs[~outside], self.output, "example_id", len(due))
-
-        rows, raw = self._add_predictions(due, self.predictions)
-        shifts = monitoring.find_shifts(self.bundle, rows, raw)
-        drifted = monitoring.tell(shifts, len(due), self.bundle.manifest.task.unit)
+        if ledger:
+            publish(ledger_file, parquet_bytes(ledger))
+        rejected, many = record_rejects(inputs[~outside], self.output, "example_id", len(tonight))
+        publish(mark, self.predictions.last.encode())
         return Scored(
             model=self.found.name,
             version=self.found.version,
@@ -119,10 +130,10 @@ class Night:
             pending=int((left_out == Step.PENDING).sum()),
             excluded=int(outside.sum()),
             rejected=rejected,
-            needs_review=int(rows["needs_review"].sum()),
-            tokens_encoded=int(rows["tokens_encoded"].sum()),
+            needs_review=needs_review,
+            tokens_encoded=tokens_encoded,
             drift=_largest(shifts),
-            alarm=_joined(too_many, drifted),
+            alarm=_joined(many, drifted),
         )
 
     def _is_outside(self, rows: pd.DataFrame) -> np.ndarray:
@@ -134,28 +145,26 @@ class Night:
         done = self.predictions.is_latest(asked, "example_id", self.same)
         return rows["left_out"].isna().to_numpy() & ~self._is_outside(rows) & ~done
 
-    def _add_predictions(self, due: pd.DataFrame, to: Parts) -> tuple[pd.DataFrame, np.ndarray]:
-        """The rows as they were scored, and the model's numbers for them."""
-        found, bundle = self.found, self.bundle
-        scored = [due[:0].assign(needs_review=False, tokens_encoded=0)]
-        raws = [np.empty((0, len(bundle.targets.names), len(bundle.classes)))]
+    def _add_predictions(self, due: pd.DataFrame) -> tuple[int, int]:
+        """Returns how many need review, and how many tokens were encoded."""
+        found, bundle, needs_review, tokens_encoded = self.found, self.bundle, 0, 0
         # A note on its own never comes back with more.
         grows = bundle.manifest.task.unit != "note" and len(due)
         cache = VectorCache.of(bundle.encoder) if grows and bundle.encoder else None
         if len(due) and not found.reference.startswith("models:/"):
             publish(self.output.folder / "models" / found.version, found.reference.encode())
         due = cache.look_up(due) if cache else due
-        with to.adding() as add, cache.listing() if cache else nullcontext() as remember:
+        with self.predictions.adding() as add, cache.listing() if cache else nullcontext() as keep:
             for rows, raw in run_over(bundle.model(), due, "Scoring", cache) if len(due) else ():
                 stamp = {"model": found.name, "version": found.version}
                 each_target = rows.loc[rows.index.repeat(raw.shape[1])]
                 each_target = each_target.assign(**stamp, scored_at=datetime.now(UTC))
                 add({**each_target, **bundle.answer(raw)})
-                scored.append(rows.assign(needs_review=(bundle.decide(raw) == REVIEW).any(axis=1)))
-                raws.append(raw)
-                if remember:
-                    remember(rows)
-        return pd.concat(scored), np.concatenate(raws)
+                needs_review += int((bundle.decide(raw) == REVIEW).any(axis=1).sum())
+                tokens_encoded += int(rows["tokens_encoded"].sum())
+                if keep:
+                    keep(rows)
+        return needs_review, tokens_encoded
 
 
 def _largest(shifts: list[Shift]) -> dict[str, float]:

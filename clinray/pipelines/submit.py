@@ -1,5 +1,6 @@
 """`submit`: any other command as a Ray job."""
 
+import hashlib
 import json
 import shlex
 import shutil
@@ -25,6 +26,7 @@ CODE = (".py", ".yaml", ".html")
 TAKE_A_TASK = ("train", "cohort")
 STOPPED = 143  # as after a SIGTERM
 SECONDS_BETWEEN_LOOKS = 1
+LONGEST_SILENCE = 300  # seconds
 
 
 @dataclass(frozen=True)
@@ -54,14 +56,22 @@ def submit(
     words, env = load_job(file, set or {})
     stamp = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
     with TemporaryDirectory() as folder, jobs_client() as client:
-        command = _stage(Path(folder), file.parent, [*words, *["--json"] * json])
-        name = client.submit_job(
-            submission_id=f"{''.join(filter(str.isalpha, words[0]))}-{stamp}",
-            entrypoint=f"python -m clinray {command}",
-            runtime_env={"working_dir": folder, "env_vars": env},
-            metadata={"clinray": clinray.__version__},
-        )
-        log.info("Submitted %s.", name)
+        # A path given on the command line starts at the current folder.
+        beside = Path.cwd() if {*words[1:2]} & {*(set or {}).values()} else file.parent
+        command = _stage(Path(folder), beside, [*words, *["--json"] * json])
+        uploads = [path.read_bytes() for path in sorted(Path(folder).rglob("*.*"))]
+        mark = {"clinray": hashlib.sha256(repr([command, env, uploads]).encode()).hexdigest()}
+        twins = [j for j in client.list_jobs() if j.metadata == mark and not j.status.is_terminal()]
+        if twins:
+            log.info("This very job is running, as %s.", name := twins[0].submission_id)
+        else:
+            name = client.submit_job(
+                submission_id=f"{''.join(filter(str.isalpha, words[0]))}-{stamp}",
+                entrypoint=f"python -m clinray {command}",
+                runtime_env={"working_dir": folder, "env_vars": env},
+                metadata=mark,
+            )
+            log.info("Submitted %s.", name)
         if detach:
             return _described(client.get_job_info(name))
     return follow_job(name)
@@ -69,14 +79,19 @@ def submit(
 
 def follow_job(id: str) -> Submitted:
     """Copy a job's log to stderr until it ends. Ctrl-C leaves the job running."""
-    shown = ""
+    shown, heard = "", time.monotonic()
     with jobs_client() as client:
         while True:
-            info, text = client.get_job_info(id), client.get_job_logs(id)
-            print(text[len(shown) :], end="", file=sys.stderr, flush=True)
-            shown = text
-            if info.status.is_terminal():
-                break
+            try:
+                info, text = client.get_job_info(id), client.get_job_logs(id)
+            except OSError:
+                if time.monotonic() - heard > LONGEST_SILENCE:
+                    raise
+            else:
+                print(text[len(shown) :], end="", file=sys.stderr, flush=True)
+                shown, heard = text, time.monotonic()
+                if info.status.is_terminal():
+                    break
             time.sleep(SECONDS_BETWEEN_LOOKS)
     if info.status == "FAILED" and info.driver_exit_code is None:
         log.warning("Ray says: %s", info.message)

@@ -18,6 +18,8 @@ from clinray.runtime.files import Location, locate, side_by_side
 from clinray.runtime.stages import fan_out
 
 DOCUMENT = "DocumentReference"
+# A pattern, since an export's manifest is not one object a line.
+RESOURCE = re.compile(r'"resourceType"\s*:\s*"(\w+)"')
 COLUMNS = ("note_id", "text", "patient_id", "admission_id", "time", "note_type")
 # The column that says why a document is passed on without its text, and its values.
 WITHHELD = "withheld_as"
@@ -28,11 +30,16 @@ BLOCKS = "address|article|br|dd|div|dt|h[1-6]|li|p|pre|section|td|th|tr"
 
 
 def documents_among(files: Files) -> Files:
-    """If these are a bulk export, those that hold its documents."""
+    """If these are a bulk export, those that may hold documents: all but the ones that are named
+    after another type of resource, and start with one."""
     candidates = [path for path in files if format_of(path) in JSON_LINES]
-    kinds = dict(zip(candidates, side_by_side(_first_resource, candidates), strict=True))
-    documents = [path for path in kinds if kinds[path] == DOCUMENT]
-    return {path: files[path] for path in documents or filter(kinds.get, kinds)}
+    firsts = dict(zip(candidates, side_by_side(_first_line, candidates), strict=True))
+    kinds = {path: found for path, line in firsts.items() if (found := RESOURCE.findall(line))}
+    for path in files if kinds else ():
+        if path not in firsts or (path not in kinds and '"note_id"' in firsts[path]):
+            raise UserError(f"{path} lies among a FHIR export. Give each a folder of its own.")
+    chosen = [p for p, found in kinds.items() if DOCUMENT in found or found[0] not in p.name]
+    return {path: files[path] for path in chosen or kinds}
 
 
 def reader(
@@ -46,12 +53,9 @@ def reader(
     return partial(_read, frozenset().union(*surveys["replaced"]))
 
 
-def _first_resource(path: Location) -> str | None:
-    """By a pattern, since an export's manifest is not one object a line."""
+def _first_line(path: Location) -> str:
     with opened(path) as file:
-        line = next(filter(str.strip, lines_of(file, str(path))), "")
-    named = re.findall(r'"resourceType"\s*:\s*"(\w+)"', line)
-    return DOCUMENT if DOCUMENT in named else next(iter(named), None)
+        return next(filter(str.strip, lines_of(file, str(path))), "")
 
 
 def _documents(path: Location) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -67,8 +71,10 @@ def _survey(block: pa.Table) -> pa.Table:
         for _, document in _documents(locate(file)):
             has_documents = True
             for relation in [] if _in_error(document) else _all(document, "relatesTo"):
-                if "replaces" in (_text(relation, "code"), _text(relation, "code.coding.code")):
-                    replaced.append(_id_in(relation, "target.reference"))
+                code = _text(relation, "code", "code.coding.code")
+                target = _id_in(relation, "target.reference")
+                if code == "replaces" and target not in (None, _text(document, "id")):
+                    replaced.append(target)
     listed = pa.array([replaced], pa.list_(pa.string()))
     return pa.table({"replaced": listed, "has_documents": [has_documents]})
 
@@ -153,6 +159,8 @@ def _text(resource: Any, *paths: str) -> str | None:
 def _id_in(resource: Any, *paths: str) -> str | None:
     """`123` from `Patient/123`, with or without its server or version, or from `urn:uuid:123`."""
     reference = _text(resource, *paths)
-    if reference is None or "?" in reference:  # a search stands for itself
+    if reference is None or reference.startswith("#"):  # that means nothing outside its document
+        return None
+    if "?" in reference:  # a search stands for itself
         return reference
     return reference.partition("/_history")[0].removeprefix("urn:uuid:").rpartition("/")[2]

@@ -28,6 +28,7 @@ PART = re.compile(r"part-(\d{9})\.parquet")
 CACHE = ".cache"
 SECONDS_BETWEEN_PARTS = 10
 PARTS_BETWEEN_SUMMARIES = 32
+IF_LOST = {"answers": "and import its queue again", "queued": "and train without its cases"}
 TIMESTAMP = pa.timestamp("us", "UTC")
 
 
@@ -50,13 +51,17 @@ class Parts:
     def sizes(self) -> dict[str, int]:
         return {n: found.size for n, found in files_under(self.folder).items() if PART.fullmatch(n)}
 
-    def read(self, columns: Sequence[str] | None = None) -> pa.Table:
-        """Every row, oldest first."""
-        return self._read(list(self.sizes), columns or self.schema.names)
+    @property
+    def last(self) -> str:
+        return max(self.sizes, default="")
+
+    def read(self, columns: Sequence[str] | None = None, after: str = "") -> pa.Table:
+        """Every row, or those of the parts after this one, oldest first."""
+        return self._read([n for n in self.sizes if n > after], columns or self.schema.names)
 
     def add(self, table: pa.Table) -> None:
         # Numbered, since a clock can step back and the order says which row is the latest.
-        last = PART.fullmatch(max(self.sizes, default=""))
+        last = PART.fullmatch(self.last)
         try:
             self._write(table, f"part-{int(last[1]) + 1 if last else 1:09}.parquet")
         except FileExistsError:
@@ -138,9 +143,10 @@ class Parts:
             except PermissionError:
                 raise
             except (pa.ArrowInvalid, KeyError, OSError):
+                otherwise = IF_LOST.get(self.folder.name, "to have its rows computed again")
                 raise UserError(
-                    f"{self.folder / name} is a damaged part. Restore it, or move it out to have "
-                    "its rows computed again."
+                    f"{self.folder / name} is a damaged part. Restore it, or move it out "
+                    f"{otherwise}."
                 ) from None
 
         return pa.concat_tables([schema.empty_table(), *side_by_side(read, names)])

@@ -76,10 +76,10 @@ class Results:
         parts = Parts(self.folder / "predictions", predictions_schema(self.classes))
         return parts.read().to_pandas()
 
-    def answers(self) -> pd.DataFrame:
-        """The last for each case, oldest first."""
+    def answers(self, every: bool = False) -> pd.DataFrame:
+        """The last for each case, or `every` one that was given, oldest first."""
         answers = Parts(self.folder / "answers", ANSWERS).read().to_pandas()
-        return answers.drop_duplicates(CASE, keep="last")
+        return answers if every else answers.drop_duplicates(CASE, keep="last")
 
     def latest(self) -> pd.DataFrame:
         """Each example's last row for each target, with the `answer` to it if there is one."""

@@ -3,13 +3,13 @@
 import io
 import re
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pandas as pd
 
 from clinray.records.columns import Wanted
-from clinray.records.delimited import delimited_rows
+from clinray.records.delimited import delimited_rows, find_header
 from clinray.records.tables import DELIMITED, LONGEST_CELL
 from clinray.runtime.errors import UserError
 from clinray.runtime.files import Location, stat
@@ -55,11 +55,23 @@ def read_sheet(file: Location, wanted: Wanted) -> pd.DataFrame:
     else:
         decoded = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1)
         texts = [str(decoded.best() or "")]
-    # Of a workbook, the sheet that has the columns: people add sheets of their own.
-    text = max(texts, key=lambda text: all(n in text[:10_000].lower() for n in wanted.required))
-    read = delimited_rows(io.StringIO(text, newline=""), wanted, str(file), LONGEST_CELL)
-    rows = pd.DataFrame([cells | {"row": n} for n, cells in read], columns=[*wanted.names, "row"])
-    return rows.assign(file=str(file))
+    # People add sheets of their own, and split the rows among several.
+    ours = [n for n, text in enumerate(texts) if _has_columns(text, wanted)] or [0]
+    rows = [
+        cells | {"row": row, "file": name}
+        for n in ours
+        for name in [f"{file}" + f", sheet {n + 1}" * (len(texts) > 1)]
+        for row, cells in delimited_rows(_lines(texts[n]), wanted, name, LONGEST_CELL)
+    ]
+    return pd.DataFrame(rows, columns=[*wanted.names, "row", "file"])
+
+
+def _has_columns(text: str, wanted: Wanted) -> bool:
+    return wanted.count_in(find_header(_lines(text), wanted)[1]) == len(wanted.required)
+
+
+def _lines(text: str) -> Iterator[str]:
+    return io.StringIO(text, newline="")
 
 
 def _pieces(name: str, cells: pd.Series) -> dict[str, pd.Series]:

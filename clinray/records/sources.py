@@ -11,7 +11,7 @@ from clinray.runtime.files import Location, Stat, files_under, stat
 from clinray.runtime.progress import log
 
 GZIP_RATIO = 4
-BESIDE_OMOP_NOTES = {"person", "visit_occurrence", "observation_period", "note_nlp"}
+BESIDE_OMOP_NOTES = r"(person|visit_occurrence|observation_period|note_nlp)([-_]?\d|\.|$)"
 
 Files = dict[Location, Stat]
 
@@ -39,13 +39,19 @@ def list_files(source: Location) -> Files:
 
 
 def _omop_notes(tables: Files, source: Location) -> Files:
-    """Of an OMOP export, the table `note`: a file, numbered files, or a folder."""
-    names = {
-        path: {re.sub(r"[-_]?\d*(\..*)?$", "", p.lower()) for p in _within(path, source).parts}
-        for path in tables
-    }
-    is_omop = any(BESIDE_OMOP_NOTES & found for found in names.values())
-    return {path: tables[path] for path in tables if is_omop and "note" in names[path]}
+    """Of an OMOP export, the table `note`: files or folders whose names start so."""
+
+    def named(pattern: str) -> Files:
+        return {
+            path: found
+            for path, found in tables.items()
+            if any(re.match(pattern, part, re.IGNORECASE) for part in _within(path, source).parts)
+        }
+
+    notes = named("note(?!_nlp)") if named(BESIDE_OMOP_NOTES) else {}
+    if notes and len(notes) < len(tables):
+        log.info("Reading OMOP's notes, and passing over %d other files.", len(tables) - len(notes))
+    return notes
 
 
 def visible_files(source: Location) -> Files:

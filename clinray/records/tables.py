@@ -10,7 +10,7 @@ from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from isal import igzip, isal_zlib  # twice as fast as zlib
+from isal import igzip, igzip_lib  # twice as fast as zlib
 
 from clinray.records.columns import Wanted
 from clinray.records.delimited import Row, delimited_rows, find_header
@@ -26,6 +26,7 @@ LONGEST_CELL = 10_000_000
 LONGEST_LINE = 8 * LONGEST_CELL  # JSON may spend six characters on one
 BATCH_CHARACTERS = 32_000_000
 BATCH_ROWS = 100_000
+UNPACKING_FAILED: Any = igzip_lib.IsalError  # its type stub is wrong
 
 
 def format_of(path: Location) -> str:
@@ -69,7 +70,7 @@ def opened(path: Location) -> Iterator[Any]:
         ) from None
     except PermissionError:
         raise UserError(f"{path} cannot be read. Check its permissions.") from None
-    except (EOFError, OSError, isal_zlib.error, pa.ArrowInvalid):
+    except (EOFError, OSError, UNPACKING_FAILED, pa.ArrowInvalid):
         raise UserError(f"{path} is truncated or damaged. Copy or export it again.") from None
 
 

@@ -4,6 +4,7 @@ import json
 import re
 import uuid
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,7 +18,7 @@ from clinray.runtime.errors import UserError, did_you_mean
 from clinray.runtime.files import Location, PathLike, copy_tree, locate
 
 CHAMPION = "champion"
-FORMER_CHAMPIONS = "clinray.former_champions"
+CHAMPIONS = "clinray.champions"
 REFERENCE = re.compile(r"(?:models:/)?(?P<name>[^/@:]+)(?:@(?P<alias>[\w-]+)|/(?P<version>\w+))")
 IN_MLFLOW_MODEL = "data/bundle"
 
@@ -92,12 +93,19 @@ def champions(client: Any, name: str) -> list[str]:
     model = _require_model(client, name)
     if CHAMPION not in model.aliases:
         return []
-    return [*json.loads(model.tags.get(FORMER_CHAMPIONS, "[]")), str(model.aliases[CHAMPION])]
+    line, present = json.loads(model.tags.get(CHAMPIONS, "[]")), str(model.aliases[CHAMPION])
+    return line[: len(line) - line[::-1].index(present)] if present in line else [*line, present]
 
 
-def set_champions(client: Any, name: str, versions: list[str]) -> None:
-    client.set_registered_model_tag(name, FORMER_CHAMPIONS, json.dumps(versions[:-1]))
-    client.set_registered_model_alias(name, CHAMPION, versions[-1])
+def crown(client: Any, name: str, line: list[str]) -> None:
+    """Make the last the champion. If this fails half way, the tag is the longer of the old line
+    and the new, and `champions` cuts it at the alias."""
+    steps = [
+        partial(client.set_registered_model_tag, name, CHAMPIONS, json.dumps(line)),
+        partial(client.set_registered_model_alias, name, CHAMPION, line[-1]),
+    ]
+    for step in steps if len(line) > len(champions(client, name)) else reversed(steps):
+        step()
 
 
 def _require_model(client: Any, name: str) -> Any:

@@ -37,7 +37,10 @@ def client() -> Any:
 
     retries = {"mode": "standard", "max_attempts": 5}
     config = Config(retries=retries, connect_timeout=5, read_timeout=20, max_pool_connections=32)
-    return boto3.Session().client("s3", config=config)
+    try:
+        return boto3.Session().client("s3", config=config)
+    except ValueError:
+        raise StorageError("AWS_ENDPOINT_URL is no URL. Start it with https://.") from None
 
 
 @dataclass(frozen=True, order=True)

@@ -46,9 +46,12 @@ def load_job(file: Location, changes: Mapping[str, str]) -> tuple[list[str], dic
         cure = did_you_mean(name, job.parameters) or " Add it under `parameters`."
         raise UserError(f"{file} has no parameter '{name}'.{cure}")
     today = datetime.now(UTC).date()
-    values = {"today": today, "yesterday": today - timedelta(1), **job.parameters, **changes}
-    for name in (name for name, value in values.items() if value is None):
-        raise UserError(f"{file} needs a value for '{name}'. Add --set {name}=VALUE.")
+    dates = {"today": str(today), "yesterday": str(today - timedelta(1))}
+    values = dict(dates)
+    for name, value in {**job.parameters, **changes}.items():
+        if value is None:
+            raise UserError(f"{file} needs a value for '{name}'. Add --set {name}=VALUE.")
+        values[name] = Template(value).safe_substitute(dates)
     try:
         words = [Template(word).substitute(values) for word in shlex.split(job.command)]
         env = {name: Template(value).substitute(values) for name, value in job.env.items()}
