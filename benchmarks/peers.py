@@ -15,7 +15,7 @@ from transformers import AutoModel, AutoTokenizer
 
 CHUNK_TOKENS = 512
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-# The sizes at which the loop does best: large on a GPU, and within the cache on a CPU.
+# Large on a GPU, and within the cache on a CPU.
 BATCH = 128 if DEVICE.type == "cuda" else 4
 
 

@@ -17,6 +17,7 @@ from select import select
 
 import psutil
 import pytest
+import requests
 
 from clinray.runtime import s3 as s3_module
 from clinray.runtime.files import locate
@@ -98,6 +99,12 @@ def stores():
     with tempfile.TemporaryDirectory() as folder, script("mlflow/serve.py", folder, *ports) as up:
         wire = Wire(int(s3_port))
         env = exports(Path(folder, "env").read_text()) | {"AWS_ENDPOINT_URL": wire.url}
+        # Not the administrator, whom no permission holds back.
+        user = {"username": "cluster", "password": uuid.uuid4().hex}
+        login = "admin", env["MLFLOW_TRACKING_PASSWORD"]
+        sign_up = f"{env['MLFLOW_TRACKING_URI']}/api/2.0/mlflow/users/create"
+        requests.post(sign_up, json=user, auth=login).raise_for_status()
+        env |= {f"MLFLOW_TRACKING_{name.upper()}": value for name, value in user.items()}
         yield Stores(Path(folder), env, wire, up[0])
         wire.shutdown()
 

@@ -47,7 +47,7 @@ class Fitter:
             labels=self.targets.numbers(chosen),
             n_classes=len(self.targets.classes),
             inputs=self.task.recipe.inputs,
-            on_ray=worth_ray(chosen["characters"].sum() / Sparse.pace.core),
+            on_ray=worth_ray(chosen["characters"].sum() / Sparse.pace.core, aside=True),
             work=self.work,
             **rest,
         )

@@ -29,6 +29,7 @@ def map_examples(
     index: pd.DataFrame,
     description: str | None,
     also: Sequence[str] = (),
+    aside: bool = False,
 ) -> Iterator[tuple[pd.DataFrame, pa.Table]]:
     """Yields rows of `index`, and what the stages made of them. The first is given their places,
     their `number` and the columns `also`; the second runs the model, and returns the number.
@@ -41,7 +42,7 @@ def map_examples(
     sizes = index["characters"] + CHARACTERS_BESIDE_NOTES * (1 + events // 10)
     index = index.assign(number=np.arange(len(index)), size=sizes)
     by_place, total = index.sort_values(["part", "offset"]), int(sizes.sum())
-    on_ray, speed = _plan(pace, total) if description else (False, pace.core)
+    on_ray, speed = _plan(pace, total, aside) if description else (False, pace.core)
     places = places_of(by_place, "number", *also)
     budget = min(LARGEST_BLOCK, speed * SECONDS_A_BLOCK)
     blocks = [places.take(rows) for rows in within_budget(by_place["size"].to_numpy(), budget)]
@@ -55,12 +56,17 @@ def map_examples(
 
 
 def run_over(
-    model: Predictor, index: pd.DataFrame, description: str | None, cache: VectorCache | None = None
+    model: Predictor,
+    index: pd.DataFrame,
+    description: str | None,
+    cache: VectorCache | None = None,
+    aside: bool = False,
 ) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
     """Yields rows of `index`, with `tokens_dropped` and `tokens_encoded`, and the model's numbers
     for them. With a cache, both have each example's place in it."""
     stages = partial(_prepare, model), partial(_predict, model, cache)
-    for rows, result in map_examples(stages, model.pace, index, description, PLACE * bool(cache)):
+    also = PLACE if cache else ()
+    for rows, result in map_examples(stages, model.pace, index, description, also, aside):
         values = unnest(result["values"])[0].to_numpy()
         counts = result.drop_columns(["values", "shape"]).to_pandas().set_axis(rows.index)
         yield rows.assign(**counts), values.reshape(len(rows), *result["shape"][0].as_py())
@@ -68,18 +74,18 @@ def run_over(
 
 def predict_all(model: Predictor, index: pd.DataFrame, description: str | None) -> np.ndarray:
     """The model's numbers, in the order of `index`."""
-    rows, values = zip(*run_over(model, index, description), strict=True)
+    rows, values = zip(*run_over(model, index, description, aside=True), strict=True)
     return np.concatenate(values)[np.argsort(pd.concat(rows)["number"].to_numpy())]
 
 
-def _plan(pace: Pace, characters: int) -> tuple[bool, float]:
+def _plan(pace: Pace, characters: int, aside: bool) -> tuple[bool, float]:
     """Whether to use Ray, and how many characters a second one worker will do."""
     here = pace.core
     if pace.gpu:  # a network, which uses this machine's GPU or all of its cores
         import torch
 
         here = pace.gpu if torch.cuda.is_available() else pace.core * torch.get_num_threads()
-    if not worth_ray(characters / here):
+    if not worth_ray(characters / here, aside=aside):
         return False, here
     cluster = connect()
     return True, pace.gpu if pace.gpu and cluster.gpus else pace.core * cpu_workers(cluster)[1]

@@ -81,7 +81,7 @@ def _patients(index: pd.DataFrame) -> int:
 
 def _sketches(sample: pd.DataFrame, kinds: tuple[str, ...]) -> dict[str, np.ndarray]:
     blocks = [places_of(rows) for _, rows in sample.groupby("part")]
-    on_ray = worth_ray(sample["characters"].sum() / BYTES_A_SECOND)
+    on_ray = worth_ray(sample["characters"].sum() / BYTES_A_SECOND, aside=True)
     table = pa.concat_tables(fan_out(partial(_sketch_block, kinds), blocks, on_ray=on_ray))
     return {kind: unnest(table[kind])[0].to_numpy().reshape(len(table), -1) for kind in kinds}
 

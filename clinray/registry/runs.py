@@ -13,7 +13,7 @@ import pandas as pd
 
 import clinray
 from clinray.registry.bundle import Bundle
-from clinray.registry.store import artifact_root, mlflow_client, registered_model
+from clinray.registry.store import artifact_root, mlflow_client, unless_there
 from clinray.registry.study import Study
 from clinray.runtime.errors import UserError
 from clinray.runtime.files import on_disk
@@ -84,7 +84,8 @@ class Run:
             )
             self.client.log_artifacts(self.id, f"{scratch}/model", "model")
         name = bundle.manifest.task.name
-        if registered_model(self.client, name) is None:
+        # Not asked for first: a server with logins will not say that a model does not exist.
+        with unless_there():
             self.client.create_registered_model(name)
         source = f"{self.client.get_run(self.id).info.artifact_uri}/model"
         return str(self.client.create_model_version(name, source, self.id).version)
@@ -94,19 +95,17 @@ class Run:
 def start_run(name: str, command: str) -> Iterator[Run]:
     """A run in the experiment named after the model."""
     with mlflow_client() as client:
-        experiment = client.get_experiment_by_name(name)
-        if experiment and experiment.lifecycle_stage != "active":
+        if not (experiment := client.get_experiment_by_name(name)):
+            with unless_there():
+                client.create_experiment(name, artifact_root())
+            experiment = client.get_experiment_by_name(name)
+        if experiment.lifecycle_stage != "active":
             raise UserError(
                 f"The MLflow experiment '{name}' was deleted. Change the task's name, or run "
                 f"`mlflow experiments restore --experiment-id {experiment.experiment_id}`."
             )
-        experiment_id = (
-            experiment.experiment_id
-            if experiment
-            else client.create_experiment(name, artifact_root())
-        )
         tags = {"clinray.command": command, "clinray.version": clinray.__version__}
-        run = Run(client, client.create_run(experiment_id, tags=tags).info.run_id)
+        run = Run(client, client.create_run(experiment.experiment_id, tags=tags).info.run_id)
         status = "FAILED"
         try:
             yield run

@@ -50,13 +50,25 @@ def mlflow_client() -> Iterator[Any]:
         if REFUSED.search(error.message) or error.error_code in REFUSALS:
             raise UserError(
                 "MLflow refused the login, or this action. Check MLFLOW_TRACKING_USERNAME and "
-                "MLFLOW_TRACKING_PASSWORD, and that user's permissions."
+                "MLFLOW_TRACKING_PASSWORD, that user's permissions, and the model's name."
             ) from None
         cause = re.sub(r"//[^/@\s]*@", "//", error.message).partition("\n")[0][:300]
         raise UserError(
             f"MLflow failed: {cause}\nCheck MLFLOW_TRACKING_URI and its login, or unset it to "
             "use the store on this machine."
         ) from None
+
+
+@contextmanager
+def unless_there() -> Iterator[None]:
+    """Around creating what may exist."""
+    from mlflow.exceptions import MlflowException
+
+    try:
+        yield
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_ALREADY_EXISTS":
+            raise
 
 
 def registered_model(client: Any, name: str) -> Any | None:

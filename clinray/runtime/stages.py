@@ -23,12 +23,15 @@ MOST_THREADS = 4
 RAY_FROM_SECONDS = 30
 
 
-def worth_ray(seconds_here: float, *touching: Location) -> bool:
-    """Whether to give Ray a job that would take this long in this process. One that touches files
-    which only this machine has stays here."""
-    if on_cluster():
-        return all(map(seen_by_workers, touching))
-    return ray_is_asked_for() or bool(seconds_here > RAY_FROM_SECONDS)
+def worth_ray(seconds_here: float, *touching: Location, aside: bool = False) -> bool:
+    """Whether to give Ray a job that would take this long in this process.
+
+    One that touches files which only this machine has stays here. So does a short one that is
+    `aside` from a command's main work, even if the user has asked for Ray.
+    """
+    if seconds_here <= RAY_FROM_SECONDS and (aside or not ray_is_asked_for()):
+        return False
+    return not on_cluster() or all(map(seen_by_workers, touching))
 
 
 def fan_out(
