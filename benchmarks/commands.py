@@ -57,9 +57,8 @@ def main(source: Path, model: str, notes: list[int] | None = None, rounds: int =
                 "MLFLOW_TRACKING_URI": tracking_uri(),
                 "HF_HUB_OFFLINE": "1",
             }
-            subprocess.run(
-                [sys.executable, *filled], check=True, capture_output=True, env=environment
-            )
+            ran = subprocess.run([sys.executable, *filled], capture_output=True, env=environment)
+            assert ran.returncode in (0, 3), ran.stderr  # other notes may raise the drift alarm
 
         for count in notes or [10, 1000]:
             sample_notes(source, count).to_csv(file, index=False)
