@@ -108,9 +108,8 @@ def training(embedder: Embedder, name: str, texts: list[str], batch_size: int, r
     chunks = [peers.cut(tokenizer, [texts[i] for i in rows])[0] for rows in batches]
 
     def stock() -> None:
-        """On a CPU it is faster in full precision."""
         for batch in chunks:
-            with devices.autocast(peers.DEVICE, learner.dtype if ON_GPU else torch.float32):
+            with devices.autocast(peers.DEVICE, learner.dtype):
                 loss = peers.first_vectors(tokenizer, model, batch).float().mean()
             loss.backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
@@ -124,7 +123,7 @@ def training(embedder: Embedder, name: str, texts: list[str], batch_size: int, r
         "transformers, padded, the encoder alone": stock,
     }
     race(contenders, 1)
-    title = f"Training on {sizes.sum():,} real tokens, ours in {learner.dtype}"
+    title = f"Training on {sizes.sum():,} real tokens in {learner.dtype}"
     show(title, race(contenders, rounds), int(sizes.sum()), "tokens")
 
 

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from clinray.pipelines.answers import current, review_import
     from clinray.pipelines.cohort import cohort
+    from clinray.pipelines.definitions import acronyms_definitions
     from clinray.pipelines.demo import demo
     from clinray.pipelines.embed import embed
     from clinray.pipelines.evaluate import evaluate
     from clinray.pipelines.explain import explain
     from clinray.pipelines.ingest import ingest
+    from clinray.pipelines.mine import acronyms_mine
     from clinray.pipelines.promote import promote, rollback
     from clinray.pipelines.queue import review_export
     from clinray.pipelines.score import score
@@ -27,6 +29,8 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "UserError",
+    "acronyms_definitions",
+    "acronyms_mine",
     "cohort",
     "current",
     "demo",
@@ -55,6 +59,8 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'clinray' has no attribute '{name}'")
     elsewhere = {
         "UserError": "runtime.errors",
+        "acronyms_definitions": "pipelines.definitions",
+        "acronyms_mine": "pipelines.mine",
         "list_tasks": "pipelines.tasks",
         "review_export": "pipelines.queue",
         "rollback": "pipelines.promote",

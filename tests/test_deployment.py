@@ -30,8 +30,10 @@ KUBERNETES = "1.31"
 
 
 def parses(words):
-    command = typer.main.get_command(app).commands[words[0]]
-    return command.make_context(words[0], list(words[1:])).params
+    command, words = typer.main.get_command(app), list(words)
+    while hasattr(command, "commands"):
+        command = command.commands[words.pop(0)]
+    return command.make_context("clinray", words).params
 
 
 def manifests(name):

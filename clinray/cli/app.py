@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 import clinray
-from clinray.cli import operations, summaries
+from clinray.cli import acronyms, operations, summaries
 from clinray.cli.options import (
     MODEL_HELP,
     Changes,
@@ -268,6 +268,7 @@ def embed(
 
 
 app.add_typer(operations.app)
+app.add_typer(acronyms.app, name="acronyms")
 
 
 def main() -> None:

@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from clinray.pipelines.answers import Audit, Current, Imported
     from clinray.pipelines.cohort import Built
+    from clinray.pipelines.definitions import Defined
     from clinray.pipelines.demo import Demo
     from clinray.pipelines.embed import Embedded
     from clinray.pipelines.explain import Explained
     from clinray.pipelines.ingest import Ingested
+    from clinray.pipelines.mine import Mined
     from clinray.pipelines.promote import Champion
     from clinray.pipelines.queue import Exported
     from clinray.pipelines.release import Registered, Reported
@@ -109,6 +111,18 @@ def scored(result: Scored) -> str:
 def embedded(result: Embedded) -> str:
     others = _counts({"skipped as done": result.skipped, "rejected": result.rejected})
     return f"Embedded {result.embedded:,}.{others}\nEmbeddings: {result.embeddings}"
+
+
+def defined(result: Defined) -> str:
+    return (
+        f"Found {result.found:,} definitions in {result.notes:,} notes."
+        f"{_counts({'rejected': result.rejected})}\nDefinitions: {result.definitions}"
+    )
+
+
+def mined(result: Mined) -> str:
+    counts = {name: count for name, count in vars(result).items() if isinstance(count, int)}
+    return f"{_table(counts)}\nInventory: {result.inventory}"
 
 
 def exported(result: Exported) -> str:

@@ -15,8 +15,8 @@ from clinray.cohorts.settings import KINDS_OF_INPUT
 from clinray.pipelines.reading import read_cohort
 from clinray.records.buckets import BYTES_A_SECOND
 from clinray.records.outputs import replacing
-from clinray.records.parts import part_bytes
-from clinray.runtime.files import Location, PathLike, locate, sink
+from clinray.records.parts import write_part
+from clinray.runtime.files import Location, PathLike, locate
 from clinray.runtime.spool import fetch, places_of
 from clinray.runtime.stages import fan_out, worth_ray
 from clinray.runtime.storage import working_folder
@@ -53,7 +53,7 @@ def cohort(
         ):
             pass
         excluded = built.excluded.drop(columns="split").rename(columns={"left_out": "reason"})
-        _write(pa.Table.from_pandas(excluded, preserve_index=False), staging / "excluded", "0")
+        write_part(pa.Table.from_pandas(excluded, preserve_index=False), staging / "excluded", "0")
     return Built(
         folder=folder,
         examples=len(index),
@@ -82,10 +82,5 @@ def _write_examples(folder: Location, block: pa.Table) -> pa.Table:
         columns["label"] = block["label"].cast(pa.list_(pa.string()))
     inputs = fetch(block) if len(block) else EXAMPLES.empty_table()
     name = Path(block["part"][0].as_py()).stem if len(block) else "0"
-    _write(pa.table(columns | {k: inputs[k] for k in KINDS_OF_INPUT}), folder, name)
+    write_part(pa.table(columns | {k: inputs[k] for k in KINDS_OF_INPUT}), folder, name)
     return pa.table({"rows": [len(block)]})
-
-
-def _write(table: pa.Table, folder: Location, name: str) -> None:
-    with sink(folder / f"part-{name}.parquet") as stream:
-        stream.write(part_bytes(table))

@@ -20,6 +20,8 @@ RESULTS = {
     "score": ("predictions", "rejected", "answers", "queued", "models"),
     "embed": ("embeddings", "rejected"),
     "cohort": ("examples", "excluded"),
+    "definitions": ("definitions",),
+    "mine": ("senses.csv", "contexts", "rejected"),
     "ingest": tuple(SCHEMAS),
 }
 

@@ -21,6 +21,7 @@ from clinray.runtime.files import (
     parquet_bytes,
     publish,
     side_by_side,
+    sink,
 )
 
 FORMAT_VERSION = 1
@@ -153,7 +154,7 @@ class Parts:
 
     def _write(self, table: pa.Table, name: str) -> None:
         assert self.check_lock, "only the holder of the lock writes"
-        content = part_bytes(table.cast(self.schema))
+        content = _part_bytes(table.cast(self.schema))
         self.check_lock()
         # Outside the table's folder, where Spark would take the draft for a part.
         draft = self.folder.parent / f".{self.folder.name}.draft"
@@ -168,6 +169,12 @@ class Parts:
         self.summaries.clear()
 
 
-def part_bytes(table: pa.Table) -> bytes:
+def write_part(table: pa.Table, folder: Location, name: str) -> None:
+    """For a result that is staged, and replaced as a whole."""
+    with sink(folder / f"part-{name}.parquet") as stream:
+        stream.write(_part_bytes(table))
+
+
+def _part_bytes(table: pa.Table) -> bytes:
     metadata = {"clinray_format_version": str(FORMAT_VERSION)}
     return parquet_bytes(table.replace_schema_metadata(metadata))

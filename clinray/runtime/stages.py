@@ -21,6 +21,7 @@ WHOLE_BLOCKS = {"batch_size": None, "batch_format": "pyarrow"}
 MOST_THREADS = 4
 # Ray and its workers take some seconds to start, which a shorter job would never win back.
 RAY_FROM_SECONDS = 30
+PIECE_BYTES = 16_000_000
 
 
 def worth_ray(seconds_here: float, *touching: Location, aside: bool = False) -> bool:
@@ -51,6 +52,29 @@ def _on_threads(stage: Stage, blocks: Sequence[pa.Table]) -> Iterator[pa.Table]:
         return
     with ThreadPoolExecutor(min(MOST_THREADS, pa.cpu_count())) as pool:
         yield from pool.map(stage, blocks)
+
+
+def unfold(
+    split: Callable[[pa.Table], Iterator[pa.Table]],
+    stage: Stage,
+    blocks: Sequence[pa.Table],
+    *,
+    on_ray: bool,
+) -> Iterator[pa.Table]:
+    """Run `stage` on the pieces of each block while `split` is still making them, so that one large
+    block keeps every core busy. Ray may join pieces, and cut them between rows."""
+    if not on_ray or not blocks:
+        return map(stage, ahead(piece for block in blocks for piece in split(block)))
+    connect()
+    dataset = _dataset(blocks)
+    dataset.context.target_max_block_size = PIECE_BYTES
+
+    def pieces(block: pa.Table) -> Iterator[pa.Table]:
+        yield from split(block)
+
+    # Unequal shares keep Ray from fusing the two, and the reader from taking a core of its own.
+    dataset = dataset.map_batches(pieces, num_cpus=0.1, **WHOLE_BLOCKS)
+    return _results(dataset.map_batches(_Call(stage).run, num_cpus=0.9, **WHOLE_BLOCKS))
 
 
 def ahead(batches: Iterator[pa.Table]) -> Iterator[pa.Table]:

@@ -1,0 +1,1 @@
+"""Acronyms: their definitions in text, JATS articles, and the inventory of senses."""

@@ -1,0 +1,85 @@
+"""`acronyms definitions`: the acronyms that each note defines."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import pandas as pd
+import pyarrow as pa
+
+from clinray.acronyms.definitions import find_definitions
+from clinray.cohorts.recipe import Recipe
+from clinray.cohorts.settings import ExampleSettings
+from clinray.pipelines.reading import Reading
+from clinray.records.lists import within_budget
+from clinray.records.notes import NoteColumns
+from clinray.records.outputs import replacing
+from clinray.records.parts import write_part
+from clinray.runtime.files import Location, PathLike, locate
+from clinray.runtime.spool import fetch, places_of
+from clinray.runtime.stages import fan_out, worth_ray
+from clinray.runtime.storage import working_folder
+
+DEFINITIONS = pa.schema([(name, pa.string()) for name in ("note_id", "acronym", "sense")])
+CHARACTERS_A_SECOND = 20_000_000
+CHARACTERS_A_BLOCK = 16_000_000
+
+
+@dataclass(frozen=True)
+class Defined:
+    """`rejected` counts the notes with no text to read."""
+
+    definitions: Location
+    notes: int
+    found: int
+    rejected: int
+
+
+def acronyms_definitions(
+    data: PathLike, out: PathLike, *, columns: Mapping[str, str] | None = None
+) -> Defined:
+    """Write each note's distinct pairs of acronym and sense, as written, to `out/definitions`."""
+    folder = locate(out)
+    with working_folder() as work, replacing(folder, "definitions") as staging:
+        notes, rejected = read_notes(data, work, columns)
+        blocks = [places_of(rows, "example_id") for rows in in_blocks(notes)]
+        on_ray = worth_ray(notes["characters"].sum() / CHARACTERS_A_SECOND, staging)
+        stage = partial(_define, staging / "definitions")
+        found = sum(result["found"][0].as_py() for result in fan_out(stage, blocks, on_ray=on_ray))
+        if not blocks:
+            write_part(DEFINITIONS.empty_table(), staging / "definitions", "0")
+    return Defined(folder / "definitions", len(notes), found, len(rejected))
+
+
+def read_notes(
+    data: PathLike, work: Location, columns: Mapping[str, str] | None
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The index of the notes that can be read, and of the others."""
+    index = Reading.of(Recipe(ExampleSettings()), data, work, NoteColumns(), columns).examples()
+    return index[index["left_out"].isna()], index[index["left_out"].notna()]
+
+
+def in_blocks(notes: pd.DataFrame) -> list[pd.DataFrame]:
+    """The same in every run, and each within one bucket."""
+    return [
+        bucket.iloc[rows]
+        for _, bucket in notes.groupby("part")
+        for rows in within_budget(bucket["characters"].to_numpy(), CHARACTERS_A_BLOCK)
+    ]
+
+
+def _define(folder: Location, block: pa.Table) -> pa.Table:
+    ids, notes = block["example_id"].to_pylist(), fetch(block)["notes"].to_pylist()
+    rows = dict.fromkeys(
+        (note_id, found.acronym, found.sense)
+        for note_id, (text,) in zip(ids, notes, strict=True)
+        for found in find_definitions(text)
+    )
+    part, offset = block["part"][0].as_py(), block["offset"][0].as_py()
+    name = f"{locate(part).name.removesuffix('.arrow')}-{offset}"
+    write_part(table_of(list(rows), DEFINITIONS), folder, name)
+    return pa.table({"found": [len(rows)]})
+
+
+def table_of(rows: list, schema: pa.Schema) -> pa.Table:
+    return pa.table(list(zip(*rows, strict=True)), schema=schema) if rows else schema.empty_table()

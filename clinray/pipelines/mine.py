@@ -1,0 +1,216 @@
+"""`acronyms mine`: an inventory of senses, and contexts to learn them from.
+
+Each batch's findings are written whole under the batch's name, so a second run skips them. The
+driver then reads only their short columns.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from clinray.acronyms import corpus, senses
+from clinray.acronyms.jats import Broken, read_article
+from clinray.acronyms.uses import USES, uses_in
+from clinray.pipelines.definitions import CHARACTERS_A_SECOND, in_blocks, read_notes, table_of
+from clinray.records.outputs import replacing
+from clinray.records.parts import write_part
+from clinray.records.sheets import sheet_bytes
+from clinray.records.sources import Files, text_bytes
+from clinray.runtime.errors import UserError
+from clinray.runtime.files import (
+    REQUESTS_AT_ONCE,
+    Location,
+    PathLike,
+    files_under,
+    locate,
+    open_parquet,
+    parquet_bytes,
+    publish,
+    remove_tree,
+    side_by_side,
+)
+from clinray.runtime.progress import progress
+from clinray.runtime.spool import fetch, places_of
+from clinray.runtime.stages import fan_out, unfold, worth_ray
+from clinray.runtime.storage import working_folder
+
+FEWEST_ARTICLES = 3
+SOURCES_SHOWN = 5
+PARTS_A_SECOND = 50
+# Low, since one process cannot use a second core for this, and Ray can.
+XML_A_SECOND = 20_000_000
+REJECTED = pa.schema([("source", pa.string()), ("reason", pa.string())])
+
+
+@dataclass(frozen=True)
+class Mined:
+    """`articles` counts notes too."""
+
+    inventory: Location
+    articles: int
+    rejected: int
+    acronyms: int
+    senses: int
+    contexts: int
+
+
+def acronyms_mine(
+    corpora: PathLike | Sequence[PathLike],
+    out: PathLike,
+    *,
+    fewest_articles: int | None = None,
+    columns: Mapping[str, str] | None = None,
+) -> Mined:
+    """Mine PubMed Central's archives, folders of JATS, or any source of notes.
+
+    A sense is kept if `fewest_articles` define it. Among notes, each patient counts as one.
+    """
+    folder, fewest = locate(out), FEWEST_ARTICLES if fewest_articles is None else fewest_articles
+    if not 1 <= fewest <= senses.MOST_CONTEXTS:
+        raise UserError(f"--fewest-articles is from 1 to {senses.MOST_CONTEXTS}. Change it.")
+    given = [corpora] if isinstance(corpora, str) or not isinstance(corpora, Sequence) else corpora
+    files = {path: corpus.article_files(path) for path in map(locate, given)}
+    if not files:
+        raise UserError("Give at least one archive, folder of articles, or source of notes.")
+    found = folder / ".found"
+    with replacing(folder, "mine") as staging:
+        done = frozenset(files_under(found))
+        empty_notes: list[tuple[str, str]] = []
+        names = _from_articles(files, found, done)
+        for path in (path for path in files if not files[path]):
+            names += _from_notes(path, columns, found, done, empty_notes)
+        mined = _take_stock(
+            [found / name for name in sorted(set(names))], fewest, staging, empty_notes
+        )
+    remove_tree(found)
+    return Mined(folder / "senses.csv", *mined)
+
+
+def _from_articles(
+    files: dict[Location, Files], found: Location, done: frozenset[str]
+) -> list[str]:
+    every = {path: stat for group in files.values() for path, stat in group.items()}
+    size = sum(text_bytes(*file) for file in every.items())
+    on_ray = bool(every) and worth_ray(size / XML_A_SECOND, found.parent, *filter(files.get, files))
+    stages = partial(corpus.batches, done), partial(_mine_articles, found, done)
+    names, read = [], 0
+    with progress("Mining", max(1, size)) as show:
+        for result in unfold(*stages, corpus.shipments(every), on_ray=on_ray):
+            names += result["name"].to_pylist()
+            read += pc.sum(result["bytes"]).as_py()
+            show(min(read, size))
+    return names
+
+
+def _mine_articles(found: Location, done: frozenset[str], block: pa.Table) -> pa.Table:
+    sizes = []
+    for batch in block.to_pylist():
+        texts, rejected = [], []
+        for file, xml in zip(batch["files"], batch["contents"], strict=True):
+            try:
+                article, text = read_article(xml)
+                texts.append((article or file.rpartition("/")[2], text))
+            except Broken as reason:
+                rejected.append((file, str(reason)))
+        if batch["name"] not in done:
+            _keep(found / batch["name"], texts, rejected)
+        sizes.append(sum(map(len, batch["contents"])))
+    return pa.table({"name": block["name"], "bytes": sizes})
+
+
+def _from_notes(
+    path: Location,
+    columns: Mapping[str, str] | None,
+    found: Location,
+    done: frozenset[str],
+    empty: list[tuple[str, str]],
+) -> list[str]:
+    with working_folder() as work:
+        notes, rejected = read_notes(path, work, columns)
+        if notes.empty:
+            raise UserError(f"{path} has no articles and no notes. Check the path.")
+        empty += zip(rejected["example_id"], rejected["left_out"], strict=True)
+        notes = notes.assign(article=notes["patient_id"].fillna(notes["example_id"]))
+        blocks = {}
+        for rows in in_blocks(notes):
+            digest = hashlib.sha256("".join(rows["article"] + rows["input_hash"]).encode())
+            name = f"{digest.hexdigest()[:24]}.parquet"
+            blocks[name] = places_of(rows.assign(name=name), "article", "name")
+        on_ray = worth_ray(notes["characters"].sum() / CHARACTERS_A_SECOND, found.parent)
+        due = [block for name, block in blocks.items() if name not in done]
+        for _ in fan_out(partial(_mine_notes, found), due, on_ray=on_ray):
+            pass
+    return list(blocks)
+
+
+def _mine_notes(found: Location, block: pa.Table) -> pa.Table:
+    texts = [text for (text,) in fetch(block)["notes"].to_pylist()]
+    owned = list(zip(block["article"].to_pylist(), texts, strict=True))
+    _keep(found / block["name"][0].as_py(), owned, [])
+    return block.select(["name"])[:1]
+
+
+def _keep(file: Location, texts: list[tuple[str, str]], rejected: list[tuple[str, str]]) -> None:
+    uses = table_of([use for text in texts for use in uses_in(*text)], USES)
+    tally = json.dumps({"articles": len(texts), "rejected": rejected})
+    publish(file, parquet_bytes(uses.replace_schema_metadata({"tally": tally})))
+
+
+def _short_columns(parts: list[Location]) -> Iterator[pa.Table]:
+    for start in range(0, len(parts), REQUESTS_AT_ONCE):
+        group = parts[start : start + REQUESTS_AT_ONCE]
+        yield from side_by_side(
+            lambda part: open_parquet(part).read([*senses.WRITTEN, "luck"]), group
+        )
+
+
+def _take_stock(
+    parts: list[Location], fewest: int, staging: Location, rejected: list[tuple[str, str]]
+) -> tuple[int, int, int, int, int]:
+    """Write the results, and return the counts of `Mined`."""
+    tallies = side_by_side(
+        lambda p: json.loads(open_parquet(p).schema_arrow.metadata[b"tally"]), parts
+    )
+    articles = sum(tally["articles"] for tally in tallies)
+    rejected = rejected + [tuple(row) for tally in tallies for row in tally["rejected"]]
+    if not articles:
+        why = f" The first is {rejected[0][1]}." if rejected else ""
+        raise UserError(f"There is no article that can be read.{why} Check the corpus.")
+    write_part(table_of(rejected, REJECTED), staging / "rejected", "0")
+
+    spellings = senses.merge_spellings(senses.count_spellings(_short_columns(parts)), fewest)
+    sample = senses.sample_uses(_short_columns(parts), spellings)
+    inventory = senses.inventory(spellings, sample, fewest)
+    sample = sample.assign(sense=sample["number"].map(inventory["sense"])).dropna(subset="sense")
+    sample["shown"] = sample.groupby("number").cumcount() < SOURCES_SHOWN
+    blocks = [
+        pa.Table.from_pandas(
+            rows.assign(file=str(parts[rows["part"].iloc[0]])), preserve_index=False
+        )
+        for _, rows in sample.groupby("part")
+    ]
+    on_ray = worth_ray(len(blocks) / PARTS_A_SECOND, staging, aside=True)
+    shown = list(fan_out(partial(_write_contexts, staging / "contexts"), blocks, on_ray=on_ray))
+    sources = pd.Series(dtype="str")
+    if shown:
+        listed = pa.concat_tables(shown).drop_null().to_pandas().sort_values("article")
+        sources = listed.groupby("number")["article"].agg(" ".join)
+    else:
+        write_part(USES.empty_table().drop_columns("luck"), staging / "contexts", "0")
+    file = staging / "senses.csv"
+    publish(file, sheet_bytes(inventory.assign(sources=sources), file))
+    return articles, len(rejected), inventory["acronym"].nunique(), len(inventory), len(sample)
+
+
+def _write_contexts(folder: Location, block: pa.Table) -> pa.Table:
+    uses = open_parquet(locate(block["file"][0].as_py())).read().take(block["row"])
+    uses = uses.drop_columns("luck").set_column(1, "sense", block["sense"].cast(pa.string()))
+    write_part(uses, folder, f"{block['part'][0].as_py():06}")
+    shown = pc.if_else(block["shown"], uses["article"], None)
+    return pa.table({"number": block["number"], "article": shown})
