@@ -57,7 +57,7 @@ def first_word(acronym: str, words: Sequence[str]) -> int | None:
                     best, budget = place, cost + price
         if not (costs := following):
             break
-    doubtful = best is None or budget >= NO_INITIAL
+    doubtful = best is None or budget >= DIGIT_UNUSED
     reordered = _reordered(letters[: len(letters) - plural], words) if doubtful else None
     return best if reordered is None else reordered
 
