@@ -60,6 +60,13 @@ def test_intervals_have_the_binomial_width_and_count_a_patient_once():
     assert share.high - share.low == pytest.approx(width, rel=0.15)
 
 
+def test_twenty_right_of_twenty_is_no_certainty():
+    perfect = outcome([0.99] * 20 + [0.01] * 30, [1] * 20 + [0] * 30)
+    figures = bootstrap({"model": perfect}, np.arange(50))["model"]
+    assert (figures["ppv"].low, figures["ppv"].high) == pytest.approx((0.025 ** (1 / 20), 1))
+    assert figures["review_share"].high == pytest.approx(1 - 0.025 ** (1 / 50))
+
+
 def test_the_page_stands_alone_and_shows_the_figures(hierarchical):
     page = hierarchical.report.read_text()
     sources = re.findall(r'(?:src|href)="(.{0,20})', page)

@@ -14,6 +14,7 @@ from sklearn.metrics import (
 )
 
 from clinray.decisions.costs import REVIEW
+from clinray.decisions.limits import at_least
 from clinray.decisions.policy import Policy
 
 RESAMPLES = 400
@@ -70,22 +71,29 @@ class Outcome:
             for name, score in (("auroc", roc_auc_score), ("auprc", average_precision_score))
         }
         classes = np.arange(self.raw.shape[1])
-        right = self.decisions == self.labels
-        figures |= {
+        return figures | {
             "brier": brier_score_loss(
                 self.labels, self.probabilities, sample_weight=weights, labels=classes
             ),
             "cost": mean(self.costs(self.decisions)),
             "cost_without_review": mean(self.costs(self.forced)),
-            "review_share": mean(self.decisions == REVIEW),
-            "accuracy": mean(right, self.decisions != REVIEW),
-            "accuracy_without_review": mean(self.forced == self.labels),
+            **{name: mean(*share) for name, share in self.shares.items()},
+        }
+
+    @cached_property
+    def shares(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """For each figure that is a share: the cases that count, and those that it is among."""
+        right, everyone = self.decisions == self.labels, np.ones(len(self.labels), bool)
+        shares = {
+            "review_share": (self.decisions == REVIEW, everyone),
+            "accuracy": (right, self.decisions != REVIEW),
+            "accuracy_without_review": (self.forced == self.labels, everyone),
         }
         if self.policy.prices.two_sided:
-            figures["ppv"] = mean(right, self.decisions == 1)
-            figures["npv"] = mean(right, self.decisions == 0)
-            figures["sensitivity"] = mean(self.decisions != 0, self.labels == 1)
-        return figures
+            shares["ppv"] = right, self.decisions == 1
+            shares["npv"] = right, self.decisions == 0
+            shares["sensitivity"] = self.decisions != 0, self.labels == 1
+        return shares
 
 
 def macro_auroc(probabilities: np.ndarray, labels: np.ndarray) -> float:
@@ -138,7 +146,7 @@ def bootstrap(outcomes: dict[str, Outcome], patients: np.ndarray) -> dict[str, d
         samples = {name: np.array(values) for name, values in rows.items()}
         if len(samples) == 2:
             samples["difference"] = np.subtract(*samples.values())
-        return {
+        estimates = {
             name: {
                 figure: Estimate(
                     float(column[0]), *np.nanpercentile(column[1:], [2.5, 97.5]).tolist()
@@ -147,3 +155,11 @@ def bootstrap(outcomes: dict[str, Outcome], patients: np.ndarray) -> dict[str, d
             }
             for name, values in samples.items()
         }
+    # Where all cases agree, so do all resamples, and 20 of 20 would pass for a certainty.
+    for name, outcome in outcomes.items():
+        for figure, (_, among) in outcome.shares.items():
+            if (value := estimates[name][figure].value) in (0, 1):
+                count = np.array(len(set(patients[among])))
+                low = float(at_least(count, count, 0.025))
+                estimates[name][figure] = Estimate(value, *((low, 1) if value else (0, 1 - low)))
+    return estimates
