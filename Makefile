@@ -5,7 +5,7 @@ TORCH := $(shell grep -o '^torch==[0-9.]*' requirements.lock)
 NO_CONDA := echo 'Without micromamba, mamba or conda, tests on real servers are skipped.'; true
 CONDA := $(or $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name)))),$(NO_CONDA))
 
-.PHONY: install demo test lint lock servers wheels
+.PHONY: install demo test test-all lint lock servers wheels
 
 install: .venv/installed
 
@@ -13,6 +13,9 @@ demo: install
 	$(BIN)/clinray demo
 
 test: lint servers
+	$(BIN)/pytest -m 'not slow'
+
+test-all: lint servers
 	$(BIN)/pytest
 
 lint: install

@@ -91,6 +91,7 @@ def test_other_mistakes(cli, arguments, message):
     assert ran.code == 2 and message in ran.err
 
 
+@pytest.mark.slow
 def test_ctrl_c_is_a_failure_and_the_same_command_resumes(
     start, cli, task_file, labelled_file, home
 ):
@@ -107,6 +108,7 @@ def test_ctrl_c_is_a_failure_and_the_same_command_resumes(
     assert (again.code, again.json["version"]) == (0, "1") and "Resuming" in again.err
 
 
+@pytest.mark.slow
 def test_the_demo(start, tmp_path):
     process = start("demo", "--json", CLINRAY_HOME=str(tmp_path / "home"))
     out, err = process.communicate()

@@ -1,7 +1,6 @@
 """Two Ray nodes, MLflow on PostgreSQL with a login, and S3."""
 
 import io
-import os
 import random
 import time
 from contextlib import ExitStack
@@ -22,7 +21,7 @@ from clinray.registry.versions import find_model
 from clinray.runtime.files import copy_tree, files_under
 
 FAULTS = ("driver", "worker", "s3", "node")
-POINTS = int(os.environ.get("FAULT_POINTS", len(FAULTS)))
+POINTS = [pytest.param(n, marks=[pytest.mark.slow] * (n >= 3)) for n in range(20)]
 # Many small parts and a short lease, so that a short run has many moments to fail at.
 HASTY = """
 import clinray.records.parts as p, clinray.pipelines.inference as i, clinray.runtime.locks as l
@@ -192,7 +191,7 @@ def scoring(ngram, bucket, start, save, tmp_path):
     return lambda nodes: start(*command, "--json", **nodes.joining, PYTHONPATH=str(site)), check
 
 
-@pytest.mark.parametrize("point", range(POINTS))
+@pytest.mark.parametrize("point", POINTS)
 def test_after_any_fault_a_rerun_gives_each_result_once(point, cluster, stores, bucket, scoring):
     (launch, check), nodes, chance = scoring, cluster(), random.Random(point)
     fault, parts = (

@@ -95,7 +95,7 @@ def test_no_cache_changes_a_result(model, ngram, by_admission, save, tmp_path, m
     assert len(list((tmp_path / "kept/.cache").glob("predictions*"))) == 1
 
 
-@pytest.mark.parametrize("ray", [False, True])
+@pytest.mark.parametrize("ray", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_an_admission_with_one_new_note_encodes_only_that(
     by_admission, save, tmp_path, request, home, ray
 ):

@@ -147,6 +147,7 @@ def test_a_damaged_champion_can_be_replaced(task_file, labelled_file, tmp_path):
     assert clinray.promote("mended", 2, data=labelled_file, overrule="damaged").version == "2"
 
 
+@pytest.mark.slow
 def test_a_limit_out_of_reach_does_not_cost_the_training(cli, task_file, labelled, save, home):
     shuffled = labelled["heart_failure"].sample(frac=1, random_state=0).to_numpy()
     task = task_file("strict", f"{{encoder: {ENCODER}, epochs: 1}}")

@@ -248,6 +248,7 @@ def test_a_patient_whom_the_table_holds_out_is_not_taught(desk, task_file, label
     assert taught.left_out["answer outside the training split"] == len(desk.notes)
 
 
+@pytest.mark.slow
 def test_one_label_of_several_can_be_answered_and_taught(hospitals, tmp_path):
     changes = {"model.kind": "ngram", "name": "some", "mask": ["mood"]}
     first = clinray.train("depression-vs-anxiety", hospitals["mimic4"], set=changes)

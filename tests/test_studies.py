@@ -133,6 +133,7 @@ def test_the_published_perceptron_with_folds_and_fixed_thresholds(hospitals):
         clinray.promote(trained.name, trained.version)
 
 
+@pytest.mark.slow
 def test_several_labels_get_a_row_and_thresholds_each(hospitals, night, tmp_path):
     """With no notes, so the network trains without an encoder, and its repeats do too."""
     changes = {"inputs": ["events", "static"], "repeats.folds": 2, "model.event_pooling": "start"}
@@ -148,6 +149,7 @@ def test_several_labels_get_a_row_and_thresholds_each(hospitals, night, tmp_path
     )
 
 
+@pytest.mark.slow
 def test_a_cost_matrix_through_training(hospitals):
     matrix = {"alzheimers": {"none": 200}}
     plain, wary = (

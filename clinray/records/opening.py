@@ -47,7 +47,7 @@ class Source:
 def open_source(path: Location, needs: Needs, work: Location, only: Files | None = None) -> Source:
     """What is not records yet is read, to its end, into `work`: all of it, or `only` these tables
     of notes."""
-    work.mkdir(exist_ok=True)
+    work.mkdir(parents=True, exist_ok=True)  # so that a cluster's nodes can be asked for it
     if only is not None:
         return Source(work, *ingest_notes(path, only, needs.columns, work))
     records = Records.open(path)
