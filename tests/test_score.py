@@ -136,9 +136,13 @@ def test_ray_this_process_and_mlflow_give_the_same_answers(
     assert served.loc[3, ["rejected", "needs_review"]].tolist() == ["empty note", True]
     assert served.loc[3, ["prediction", "p_0", "p_1"]].isna().all()
 
+    json.dumps(served.to_dict("records"), allow_nan=False)
+
     same = [column for column in here if column in served]
     for other in (there, served.drop(3).set_index("example_id").sort_index()):
-        pd.testing.assert_frame_equal(other[same], here[same], atol=ROUNDING)
+        pd.testing.assert_frame_equal(
+            other[same].astype(here[same].dtypes), here[same], atol=ROUNDING
+        )
 
 
 def test_a_killed_run_keeps_its_parts_and_the_next_completes_it(

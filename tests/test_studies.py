@@ -75,7 +75,8 @@ def test_scoring_counts_each_admission_once_and_equals_the_mlflow_model(
     listed, unlisted, none = model.predict(plain)["input_hash"]
     assert listed == unlisted != none
     same = [column for column in scored if column in served]
-    pd.testing.assert_frame_equal(served[same], scored.loc[served.index, same], atol=1e-3)
+    served = served[same].astype(scored[same].dtypes)
+    pd.testing.assert_frame_equal(served, scored.loc[served.index, same], atol=1e-3)
 
 
 def test_the_same_model_serves_a_bare_table_and_a_285000_word_admission(multimodal, save, tmp_path):

@@ -48,7 +48,10 @@ class ServedModel:
         answers.loc[rejected, answers.columns.drop(["target", "needs_review"])] = np.nan
         answers["needs_review"] |= rejected
         after = rows[["tokens_dropped", "input_hash"]].assign(rejected=rows["left_out"])
-        return pd.concat([rows[["example_id", "patient_id"]], answers, after], axis=1)
+        result = pd.concat([rows[["example_id", "patient_id"]], answers, after], axis=1)
+        # MLflow's server would write a gap as NaN, which is not JSON.
+        gaps = result.columns[result.isna().any()]
+        return result.assign(**{c: result[c].astype(object).replace({np.nan: None}) for c in gaps})
 
     def _read(self, frame: pd.DataFrame) -> tuple[pd.DataFrame, pa.Table]:
         """The ids, and the inputs as lists: of whole examples, or of one note a row."""
