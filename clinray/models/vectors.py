@@ -35,25 +35,24 @@ UNREADABLE = (OSError, pa.ArrowException)  # it is only a cache
 
 @dataclass(frozen=True)
 class VectorCache:
-    weights: str
     today: Location
 
     @classmethod
     def of(cls, weights: str) -> "VectorCache":
-        return cls(weights, shared("vectors") / weights / _day(timedelta()))
+        return cls(shared("vectors") / weights / _day(timedelta()))
 
     def look_up(self, index: pd.DataFrame) -> pd.DataFrame:
         """`index`, with the place of each example's latest vectors, or an empty part. What has
         expired, of any weights, is removed on the way."""
-        root, lists = self.today.parent.parent, []
+        root, oldest = self.today.parent.parent, _day(KEPT_FOR)
         files = files_under(root, lambda name: not name.startswith("."))
-        expired = {name for name in files if name.split("/")[1] < _day(KEPT_FOR)}
+        expired = {name for name in files if name.split("/")[1] < oldest}
         side_by_side(lambda name: (root / name).unlink(missing_ok=True), expired)
-        for name in sorted(files.keys() - expired):
-            if name.startswith(f"{self.weights}/") and name.endswith(LIST):
-                lists.append(root / name)
+        kept = (root / name for name in files if name.endswith(LIST) and name not in expired)
+        lists = [file for file in kept if file.parent.parent == self.today.parent]
         owners = _owners(index)
-        found = [rows for rows in side_by_side(lambda f: _listed(f, owners), lists) if len(rows)]
+        wanted = pc.field("owner").isin(owners)
+        found = [rows for rows in side_by_side(lambda f: _listed(f, wanted), lists) if len(rows)]
         if not found:
             return index.assign(vectors_part="", vectors_offset=0)
         latest = pd.concat(found).drop_duplicates("owner", keep="last").set_index("owner")
@@ -92,7 +91,7 @@ def _owners(index: pd.DataFrame) -> list[bytes]:
     return [hashlib.sha256(name.encode()).digest()[:8] for name in index["example_id"]]
 
 
-def _listed(file: Location, owners: list[bytes]) -> pd.DataFrame:
+def _listed(file: Location, wanted: pc.Expression) -> pd.DataFrame:
     with suppress(*UNREADABLE):
-        return open_parquet(file).read().filter(pc.field("owner").isin(owners)).to_pandas()
+        return open_parquet(file).read().filter(wanted).to_pandas()
     return pd.DataFrame()
