@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from clinray.pipelines.demo import demo
     from clinray.pipelines.embed import embed
     from clinray.pipelines.evaluate import evaluate
+    from clinray.pipelines.expand import acronyms_evaluate, acronyms_expand
+    from clinray.pipelines.expander import acronyms_train
     from clinray.pipelines.explain import explain
     from clinray.pipelines.ingest import ingest
     from clinray.pipelines.mine import acronyms_mine
@@ -30,7 +32,10 @@ __version__ = "0.1.0"
 __all__ = [
     "UserError",
     "acronyms_definitions",
+    "acronyms_evaluate",
+    "acronyms_expand",
     "acronyms_mine",
+    "acronyms_train",
     "cohort",
     "current",
     "demo",
@@ -61,9 +66,11 @@ def __getattr__(name: str) -> Any:
         "UserError": "runtime.errors",
         "acronyms_definitions": "pipelines.definitions",
         "acronyms_mine": "pipelines.mine",
+        "acronyms_train": "pipelines.expander",
         "list_tasks": "pipelines.tasks",
         "review_export": "pipelines.queue",
         "rollback": "pipelines.promote",
+        **dict.fromkeys(["acronyms_evaluate", "acronyms_expand"], "pipelines.expand"),
         **dict.fromkeys(["current", "review_import"], "pipelines.answers"),
         **dict.fromkeys(["follow_job", "list_jobs", "stop_job"], "pipelines.submit"),
     }

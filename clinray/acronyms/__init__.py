@@ -1,1 +1,1 @@
-"""Acronyms: their definitions in text, JATS articles, and the inventory of senses."""
+"""Acronyms: their definitions, the inventory of senses, and the expander."""

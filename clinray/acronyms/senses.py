@@ -15,6 +15,7 @@ WRITTEN = ["acronym", "sense"]
 ALIKE_BELOW = 0.1  # twice the edit distance, over the sum of the lengths
 # One or two letters, which make another sense.
 TELLING = re.compile(r"\d+|\b[ivx]{1,4}\b|hyper|hypo|intra|inter|micro|macro")
+PLURAL = re.compile(r"(?<=...)s$")
 MOST_COMPARED = 50  # of an acronym's commonest senses
 MOST_SPELLINGS = 4_000_000
 MOST_CONTEXTS = 150
@@ -40,24 +41,30 @@ def merge_spellings(spellings: pa.Table, fewest: int) -> pd.DataFrame:
     rows = spellings.to_pandas()
     rows = rows[rows.groupby("acronym")["count"].transform("sum") >= fewest]
     rows = rows.sort_values(["count", *WRITTEN], ascending=[False, True, True])
-    # Case, punctuation and plurals make no other sense.
-    plain = rows["sense"].str.lower().str.replace(r"s\b", "", regex=True)
-    keys = [
-        (a, " ".join(re.findall(r"[^\W_]+", s)))
-        for a, s in zip(rows["acronym"], plain, strict=True)
-    ]
+    rows = rows.assign(number=sense_numbers(rows["acronym"], rows["sense"], rows["count"]))
+    return rows[rows.groupby("number")["count"].transform("sum") >= fewest]
+
+
+def sense_key(sense: str) -> str:
+    """Case, punctuation and plurals make no other sense."""
+    plain = re.sub(r"['\u2019]s\b", "", sense.lower())
+    return " ".join(PLURAL.sub("", word) for word in re.findall(r"[^\W_]+", plain))
+
+
+def sense_numbers(acronyms: pd.Series, senses: pd.Series, counts: pd.Series) -> np.ndarray:
+    """The same number for the spellings of one sense. A rare one joins a commoner."""
+    keys = list(zip(acronyms, map(sense_key, senses), strict=True))
     totals = Counter[tuple[str, str]]()
-    for key, count in zip(keys, rows["count"], strict=True):
+    for key, count in zip(keys, counts, strict=True):
         totals[key] += count
     heads: dict[str, list[str]] = defaultdict(list)
     numbers: dict[tuple[str, str], int] = {}
     for (acronym, sense), _ in totals.most_common():
-        head = next((h for h in heads[acronym][:MOST_COMPARED] if _alike(h, sense)), None)
+        head = next((h for h in heads[acronym][:MOST_COMPARED] if alike(h, sense)), None)
         numbers[acronym, sense] = len(numbers) if head is None else numbers[acronym, head]
         if head is None:
             heads[acronym].append(sense)
-    rows = rows.assign(number=np.array([numbers[key] for key in keys], np.int64))
-    return rows[rows.groupby("number")["count"].transform("sum") >= fewest]
+    return np.array([numbers[key] for key in keys], np.int64)
 
 
 def sample_uses(parts: Iterable[pa.Table], spellings: pd.DataFrame) -> pd.DataFrame:
@@ -100,7 +107,7 @@ def inventory(spellings: pd.DataFrame, sample: pd.DataFrame, fewest: int) -> pd.
     return rows.sort_values(["acronym", "articles", "sense"], ascending=[True, False, True])
 
 
-def _alike(one: str, other: str) -> bool:
+def alike(one: str, other: str) -> bool:
     most = math.ceil(ALIKE_BELOW * (len(one) + len(other)) / 2) - 1
     close = one.replace(" ", "") == other.replace(" ", "")
     close = close or DamerauLevenshtein.distance(one, other, score_cutoff=most) <= most

@@ -1,11 +1,14 @@
 """From a text to one use of each acronym that it defines, with the definition out of sight."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import pyarrow as pa
 
-from clinray.acronyms.definitions import find_definitions
+from clinray.acronyms.definitions import Definition, find_definitions
+
+Use = tuple[str, str, str, str, str, int]
+Finder = Callable[[str], Iterator[Definition]]
 
 AROUND = 1000  # characters on each side
 # `luck` is a hash of the article and the acronym, by which contexts are sampled.
@@ -17,16 +20,16 @@ USES = pa.schema(
 )
 
 
-def uses_in(article: str, text: str) -> Iterator[tuple[str, str, str, str, str, int]]:
+def uses_in(article: str, text: str, finder: Finder = find_definitions) -> Iterator[Use]:
     """Rows of USES. An article's first definition of an acronym holds for all of it."""
     firsts: dict[str, tuple[str, int]] = {}
     pieces, size, done = [], 0, 0
-    for acronym, sense, start, end in find_definitions(text):
-        if start >= done and len(singular := _singular(acronym)) > 1:
+    for acronym, sense, start, end in finder(text):
+        if start >= done and len(one := singular(acronym)) > 1:
             size += start - done
-            firsts.setdefault(singular, (" ".join(sense.split()), size))
-            pieces += [text[done:start], singular]
-            size, done = size + len(singular), end
+            firsts.setdefault(one, (" ".join(sense.split()), size))
+            pieces += [text[done:start], one]
+            size, done = size + len(one), end
     plain = "".join([*pieces, text[done:]])
     for acronym, (sense, defined) in firsts.items():
         at = _next_use(plain, acronym, defined + len(acronym)) or defined
@@ -39,7 +42,7 @@ def uses_in(article: str, text: str) -> Iterator[tuple[str, str, str, str, str, 
         yield acronym, sense, article, before, after, int.from_bytes(digest[:7])
 
 
-def _singular(acronym: str) -> str:
+def singular(acronym: str) -> str:
     return acronym[:-1] if acronym.endswith("s") and acronym[-3:-1].isupper() else acronym
 
 

@@ -21,6 +21,9 @@ Changes = Annotated[
     list[str] | None,
     Option(metavar="KEY=VALUE", help="Change a key of the task file. Can be repeated."),
 ]
+Settings = Annotated[
+    list[str] | None, Option(metavar="KEY=VALUE", help="Change a setting. Can be repeated.")
+]
 
 
 def command(group: Typer, example: str, name: str | None = None) -> Any:

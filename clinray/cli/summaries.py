@@ -9,11 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from clinray.acronyms.gold import Measured
     from clinray.pipelines.answers import Audit, Current, Imported
     from clinray.pipelines.cohort import Built
     from clinray.pipelines.definitions import Defined
     from clinray.pipelines.demo import Demo
     from clinray.pipelines.embed import Embedded
+    from clinray.pipelines.expand import Expanded
+    from clinray.pipelines.expander import Taught
     from clinray.pipelines.explain import Explained
     from clinray.pipelines.ingest import Ingested
     from clinray.pipelines.mine import Mined
@@ -125,6 +128,37 @@ def mined(result: Mined) -> str:
     return f"{_table(counts)}\nInventory: {result.inventory}"
 
 
+def taught(result: Taught) -> str:
+    reference = f"{result.name}/{result.version}"
+    lines = [f"Registered {reference}: {result.acronyms:,} acronyms, {result.senses:,} senses."]
+    if cases := result.metrics.get("mined_cases"):
+        accuracy = result.metrics["mined_accuracy"]
+        lines.append(f"Right in {accuracy:.1%} of {cases:,} held-out contexts with several senses.")
+    following = f"{_program('clinray')} acronyms expand {reference} --data NOTES --out DIR"
+    return "\n".join([*lines, f"Report: {result.report}", f"Next:   {following}"])
+
+
+def expanded(result: Expanded) -> str:
+    return (
+        f"Expanded {result.expanded:,} acronyms in {result.notes:,} notes; "
+        f"{result.needs_review:,} need review.{_counts({'rejected': result.rejected})}\n"
+        f"Expansions: {result.expansions}"
+    )
+
+
+def measured(result: Measured) -> str:
+    shares = {
+        "right": result.accuracy,
+        "right, as a mean over acronyms": result.macro_accuracy,
+        "of acronyms with several senses beat chance": result.beat_chance,
+        "sent to review": result.review_share,
+        "of the rest are right": result.accuracy_when_sure,
+        **{f"right among the surest {share}": x for share, x in result.by_coverage.items()},
+    }
+    unknown = _counts({"uses of acronyms that it does not know": result.unknown})
+    return f"{result.uses:,} uses of {result.acronyms:,} acronyms.{unknown}\n{_shares(shares)}"
+
+
 def exported(result: Exported) -> str:
     others = {"beyond the limit": result.beyond_limit}
     others["unsure, but not in --data as they were scored"] = result.not_in_source
@@ -209,6 +243,10 @@ def _test_results(metrics: dict[str, float]) -> str:
 
 def _table(counts: dict[str, int]) -> str:
     return "\n".join(f"{count:>12,}  {what}" for what, count in counts.items())
+
+
+def _shares(shares: dict[str, float | None]) -> str:
+    return "\n".join(f"{x:>8.1%}  {what}" for what, x in shares.items() if x is not None)
 
 
 def _costs(cost: float, share: float, without: float) -> str:

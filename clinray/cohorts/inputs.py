@@ -53,7 +53,7 @@ def finish(recipe: Recipe, gathered: pa.Table, facts: pd.DataFrame) -> pa.Table:
     }
     masked = facts["masked"].to_numpy(bool)
     texts, notes_each = unnest(lists["notes"])
-    texts = prepare_texts(texts)
+    texts = texts.cast(TEXT).fill_null("") if recipe.as_written else prepare_texts(texts)
     if recipe.masked_words:
         texts = _mask(texts, masked[owners_of(notes_each)], recipe.masked_words)
         events, events_each = unnest(lists["events"])

@@ -16,6 +16,7 @@ class Recipe:
     settings: ExampleSettings
     drugs: tuple[str, ...] = ()
     masks: bool = True
+    as_written: bool = False  # for offsets into the user's own text
 
     @property
     def fingerprint(self) -> str:

@@ -1,7 +1,7 @@
 """Whole notes, tokenized and cut into chunks. Nothing here imports torch."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from tokenizers import Tokenizer
 
-from clinray.records.lists import nest, offsets_of, positions_within, within_budget
+from clinray.records.lists import nest, offsets_of, positions_within, unnest, within_budget
 from clinray.runtime.files import Location, stat
 
 TOKENIZER = "tokenizer.json"
@@ -57,11 +57,21 @@ class Chunker:
             marked[offsets[1:] + place] = token
         return nest(nest(pa.array(marked), bodies + self.marks), counts)
 
+    def firsts(self, texts: Sequence[str]) -> pa.Array:
+        """One chunk for each text, for those that are short by their nature."""
+        chunks, counts = unnest(self(texts))
+        return chunks.take(offsets_of(counts)[:-1])
+
+    def knows(self, words: Iterable[str]) -> set[str]:
+        """Those that are one token each."""
+        tokenizer = _tokenizer(self.folder / TOKENIZER, self.stamp)
+        return {w for w in words if len(tokenizer.encode(f" {w}", add_special_tokens=False)) == 1}
+
     def _tokenize(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         tokenizer = _tokenizer(self.folder / TOKENIZER, self.stamp)
         ids = [np.empty(0, np.int32)]
         tokens: list[int] = []
-        for group in within_budget(np.array([len(text) for text in texts]), CHARACTERS_AT_ONCE):
+        for group in within_budget(np.array(list(map(len, texts)), int), CHARACTERS_AT_ONCE):
             batch = [texts[i] for i in group]
             encoded = tokenizer.encode_batch_fast(batch, add_special_tokens=False)
             tokens += map(len, encoded)

@@ -14,6 +14,7 @@ from clinray.records.lists import offsets_of
 
 CUDNN_FIRST = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]
 CUDNN_FROM_TOKENS = 32_768
+CACHED_SCORES = 256 * 256  # of one head, within a CPU's cache
 
 
 class Pack:
@@ -73,5 +74,6 @@ def _attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     if not (query.is_cpu and query.dtype == torch.bfloat16):
         return scaled_dot_product_attention(query, key, value)
     # The fused kernel leaves most CPUs' bfloat16 units idle. Plain products are twice as fast.
-    sequences = zip(query * query.shape[-1] ** -0.5, key, value, strict=True)
-    return torch.stack([(q @ k.mT).softmax(-1) @ v for q, k, v in sequences])
+    at_once = max(1, CACHED_SCORES // (query.shape[2] * key.shape[2]))
+    groups = (x.split(at_once) for x in (query * query.shape[-1] ** -0.5, key, value))
+    return torch.cat([(q @ k.mT).softmax(-1) @ v for q, k, v in zip(*groups, strict=True)])

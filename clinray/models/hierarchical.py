@@ -13,7 +13,7 @@ from clinray.cohorts.splits import draw
 from clinray.encoder.cache import Memo
 from clinray.encoder.chunks import Chunker
 from clinray.encoder.devices import best_device, to_device
-from clinray.encoder.network import WEIGHTS, Encoder, load_weights, save_weights
+from clinray.encoder.network import Encoder, load_weights, save_weights
 from clinray.encoder.pretrained import import_encoder
 from clinray.models.interface import Lesson, Pace
 from clinray.models.multimodal import Network, Shape
@@ -23,7 +23,7 @@ from clinray.models.tokens import Tokens, pace_of, stow_tokens
 from clinray.runtime.files import Location
 from clinray.runtime.spool import fetch
 from clinray.runtime.stages import fan_out
-from clinray.training.launch import train_here, train_on_ray
+from clinray.training.launch import fit_weights, keep_encoder
 
 ENCODER = "encoder"
 TOP = "top.safetensors"
@@ -78,17 +78,9 @@ class Hierarchical:
             labels=lesson.labels,
             held_out=held_out & (enough and settings.epochs > 1),
         )
-        if lesson.checkpoints:
-            weights = train_on_ray(problem, settings, lesson.checkpoints / start, lesson.on_curves)
-        else:
-            weights = train_here(problem, settings)
-        inside = "encoder.body."
-        encoder = {
-            k.removeprefix(inside): weights.pop(k) for k in list(weights) if k.startswith(inside)
-        }
-        if encoder:
-            save_weights(encoder, folder / ENCODER / WEIGHTS)
-        save_weights(weights, folder / TOP)
+        kept = lesson.checkpoints and lesson.checkpoints / start
+        weights = fit_weights(problem, settings, kept, lesson.on_curves)
+        save_weights(keep_encoder(weights, folder / ENCODER), folder / TOP)
 
     @cached_property
     def network(self) -> Network:

@@ -58,9 +58,11 @@ class Predictor(Protocol):
 
 
 class Model(Predictor, Protocol):
-    """A fitted classifier in a folder. It predicts (examples, targets, classes) probabilities, not
+    """A fitted classifier. It predicts (examples, targets, classes) probabilities, not
     yet calibrated."""
 
+
+class ModelKind(Model, Protocol):
     def __init__(self, folder: Location) -> None: ...
 
     @staticmethod
@@ -79,7 +81,7 @@ class Reusing(Protocol):
         notes. `known` has such rows from before."""
 
 
-def model_class(kind: str) -> type[Model]:
+def model_class(kind: str) -> type[ModelKind]:
     # Imported on demand, so that a model on terms never waits for torch.
     if kind == "hierarchical":
         from clinray.models.hierarchical import Hierarchical

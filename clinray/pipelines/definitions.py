@@ -11,7 +11,7 @@ from clinray.acronyms.definitions import find_definitions
 from clinray.cohorts.recipe import Recipe
 from clinray.cohorts.settings import ExampleSettings
 from clinray.pipelines.reading import Reading
-from clinray.records.lists import within_budget
+from clinray.records.lists import table_of, within_budget
 from clinray.records.notes import NoteColumns
 from clinray.records.outputs import replacing
 from clinray.records.parts import write_part
@@ -52,10 +52,11 @@ def acronyms_definitions(
 
 
 def read_notes(
-    data: PathLike, work: Location, columns: Mapping[str, str] | None
+    data: PathLike, work: Location, columns: Mapping[str, str] | None, as_written: bool = False
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The index of the notes that can be read, and of the others."""
-    index = Reading.of(Recipe(ExampleSettings()), data, work, NoteColumns(), columns).examples()
+    recipe = Recipe(ExampleSettings(), as_written=as_written)
+    index = Reading.of(recipe, data, work, NoteColumns(), columns).examples()
     return index[index["left_out"].isna()], index[index["left_out"].notna()]
 
 
@@ -79,7 +80,3 @@ def _define(folder: Location, block: pa.Table) -> pa.Table:
     name = f"{locate(part).name.removesuffix('.arrow')}-{offset}"
     write_part(table_of(list(rows), DEFINITIONS), folder, name)
     return pa.table({"found": [len(rows)]})
-
-
-def table_of(rows: list, schema: pa.Schema) -> pa.Table:
-    return pa.table(list(zip(*rows, strict=True)), schema=schema) if rows else schema.empty_table()

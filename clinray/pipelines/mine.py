@@ -16,8 +16,10 @@ import pyarrow.compute as pc
 
 from clinray.acronyms import corpus, senses
 from clinray.acronyms.jats import Broken, read_article
-from clinray.acronyms.uses import USES, uses_in
-from clinray.pipelines.definitions import CHARACTERS_A_SECOND, in_blocks, read_notes, table_of
+from clinray.acronyms.rules import Rules
+from clinray.acronyms.uses import USES
+from clinray.pipelines.definitions import CHARACTERS_A_SECOND, in_blocks, read_notes
+from clinray.records.lists import table_of
 from clinray.records.outputs import replacing
 from clinray.records.parts import write_part
 from clinray.records.sheets import sheet_bytes
@@ -29,6 +31,7 @@ from clinray.runtime.files import (
     PathLike,
     files_under,
     locate,
+    one_or_many,
     open_parquet,
     parquet_bytes,
     publish,
@@ -40,7 +43,7 @@ from clinray.runtime.spool import fetch, places_of
 from clinray.runtime.stages import fan_out, unfold, worth_ray
 from clinray.runtime.storage import working_folder
 
-FEWEST_ARTICLES = 3
+FOUND = ".found"
 SOURCES_SHOWN = 5
 PARTS_A_SECOND = 50
 # Low, since one process cannot use a second core for this, and Ray can.
@@ -60,45 +63,59 @@ class Mined:
     contexts: int
 
 
+@dataclass(frozen=True, repr=False)
+class Findings:
+    """`done` are the batches that an earlier run left in `folder`."""
+
+    rules: Rules
+    folder: Location
+    done: frozenset[str]
+
+    def keep(
+        self, name: str, texts: list[tuple[str, str]], rejected: list[tuple[str, str]]
+    ) -> None:
+        uses = table_of([use for text in texts for use in self.rules.uses_in(*text)], USES)
+        tally = json.dumps({"articles": len(texts), "rejected": rejected})
+        publish(self.folder / name, parquet_bytes(uses.replace_schema_metadata({"tally": tally})))
+
+
 def acronyms_mine(
     corpora: PathLike | Sequence[PathLike],
     out: PathLike,
     *,
     fewest_articles: int | None = None,
+    query: str | Sequence[str] = (),
+    preset: str | None = None,
     columns: Mapping[str, str] | None = None,
 ) -> Mined:
     """Mine PubMed Central's archives, folders of JATS, or any source of notes.
 
     A sense is kept if `fewest_articles` define it. Among notes, each patient counts as one.
+    With a `query`, only the texts that hold all of its words are mined.
     """
-    folder, fewest = locate(out), FEWEST_ARTICLES if fewest_articles is None else fewest_articles
-    if not 1 <= fewest <= senses.MOST_CONTEXTS:
-        raise UserError(f"--fewest-articles is from 1 to {senses.MOST_CONTEXTS}. Change it.")
-    given = [corpora] if isinstance(corpora, str) or not isinstance(corpora, Sequence) else corpora
-    files = {path: corpus.article_files(path) for path in map(locate, given)}
+    folder, rules = locate(out), Rules.of(preset, query, fewest_articles)
+    files = {path: corpus.article_files(path) for path in map(locate, one_or_many(corpora))}
     if not files:
         raise UserError("Give at least one archive, folder of articles, or source of notes.")
-    found = folder / ".found"
     with replacing(folder, "mine") as staging:
-        done = frozenset(files_under(found))
+        found = folder / FOUND / rules.fingerprint
+        findings = Findings(rules, found, frozenset(files_under(found)))
         empty_notes: list[tuple[str, str]] = []
-        names = _from_articles(files, found, done)
+        names = _from_articles(files, findings)
         for path in (path for path in files if not files[path]):
-            names += _from_notes(path, columns, found, done, empty_notes)
-        mined = _take_stock(
-            [found / name for name in sorted(set(names))], fewest, staging, empty_notes
-        )
-    remove_tree(found)
+            names += _from_notes(path, columns, findings, empty_notes)
+        parts = [found / name for name in sorted(set(names))]
+        mined = _take_stock(parts, rules, staging, empty_notes)
+        remove_tree(folder / FOUND)
     return Mined(folder / "senses.csv", *mined)
 
 
-def _from_articles(
-    files: dict[Location, Files], found: Location, done: frozenset[str]
-) -> list[str]:
+def _from_articles(files: dict[Location, Files], findings: Findings) -> list[str]:
     every = {path: stat for group in files.values() for path, stat in group.items()}
     size = sum(text_bytes(*file) for file in every.items())
-    on_ray = bool(every) and worth_ray(size / XML_A_SECOND, found.parent, *filter(files.get, files))
-    stages = partial(corpus.batches, done), partial(_mine_articles, found, done)
+    touching = findings.folder.parent.parent, *filter(files.get, files)
+    on_ray = bool(every) and worth_ray(size / XML_A_SECOND, *touching)
+    stages = partial(corpus.batches, findings.done), partial(_mine_articles, findings)
     names, read = [], 0
     with progress("Mining", max(1, size)) as show:
         for result in unfold(*stages, corpus.shipments(every), on_ray=on_ray):
@@ -108,7 +125,7 @@ def _from_articles(
     return names
 
 
-def _mine_articles(found: Location, done: frozenset[str], block: pa.Table) -> pa.Table:
+def _mine_articles(findings: Findings, block: pa.Table) -> pa.Table:
     sizes = []
     for batch in block.to_pylist():
         texts, rejected = [], []
@@ -118,8 +135,8 @@ def _mine_articles(found: Location, done: frozenset[str], block: pa.Table) -> pa
                 texts.append((article or file.rpartition("/")[2], text))
             except Broken as reason:
                 rejected.append((file, str(reason)))
-        if batch["name"] not in done:
-            _keep(found / batch["name"], texts, rejected)
+        if batch["name"] not in findings.done:
+            findings.keep(batch["name"], texts, rejected)
         sizes.append(sum(map(len, batch["contents"])))
     return pa.table({"name": block["name"], "bytes": sizes})
 
@@ -127,8 +144,7 @@ def _mine_articles(found: Location, done: frozenset[str], block: pa.Table) -> pa
 def _from_notes(
     path: Location,
     columns: Mapping[str, str] | None,
-    found: Location,
-    done: frozenset[str],
+    findings: Findings,
     empty: list[tuple[str, str]],
 ) -> list[str]:
     with working_folder() as work:
@@ -142,24 +158,19 @@ def _from_notes(
             digest = hashlib.sha256("".join(rows["article"] + rows["input_hash"]).encode())
             name = f"{digest.hexdigest()[:24]}.parquet"
             blocks[name] = places_of(rows.assign(name=name), "article", "name")
-        on_ray = worth_ray(notes["characters"].sum() / CHARACTERS_A_SECOND, found.parent)
-        due = [block for name, block in blocks.items() if name not in done]
-        for _ in fan_out(partial(_mine_notes, found), due, on_ray=on_ray):
+        seconds = notes["characters"].sum() / CHARACTERS_A_SECOND
+        on_ray = worth_ray(seconds, findings.folder.parent.parent)
+        due = [block for name, block in blocks.items() if name not in findings.done]
+        for _ in fan_out(partial(_mine_notes, findings), due, on_ray=on_ray):
             pass
     return list(blocks)
 
 
-def _mine_notes(found: Location, block: pa.Table) -> pa.Table:
+def _mine_notes(findings: Findings, block: pa.Table) -> pa.Table:
     texts = [text for (text,) in fetch(block)["notes"].to_pylist()]
     owned = list(zip(block["article"].to_pylist(), texts, strict=True))
-    _keep(found / block["name"][0].as_py(), owned, [])
+    findings.keep(block["name"][0].as_py(), owned, [])
     return block.select(["name"])[:1]
-
-
-def _keep(file: Location, texts: list[tuple[str, str]], rejected: list[tuple[str, str]]) -> None:
-    uses = table_of([use for text in texts for use in uses_in(*text)], USES)
-    tally = json.dumps({"articles": len(texts), "rejected": rejected})
-    publish(file, parquet_bytes(uses.replace_schema_metadata({"tally": tally})))
 
 
 def _short_columns(parts: list[Location]) -> Iterator[pa.Table]:
@@ -171,7 +182,7 @@ def _short_columns(parts: list[Location]) -> Iterator[pa.Table]:
 
 
 def _take_stock(
-    parts: list[Location], fewest: int, staging: Location, rejected: list[tuple[str, str]]
+    parts: list[Location], rules: Rules, staging: Location, rejected: list[tuple[str, str]]
 ) -> tuple[int, int, int, int, int]:
     """Write the results, and return the counts of `Mined`."""
     tallies = side_by_side(
@@ -184,7 +195,8 @@ def _take_stock(
         raise UserError(f"There is no article that can be read.{why} Check the corpus.")
     write_part(table_of(rejected, REJECTED), staging / "rejected", "0")
 
-    spellings = senses.merge_spellings(senses.count_spellings(_short_columns(parts)), fewest)
+    counted, fewest = senses.count_spellings(_short_columns(parts)), rules.fewest_articles
+    spellings = senses.merge_spellings(rules.commonest(counted), fewest)
     sample = senses.sample_uses(_short_columns(parts), spellings)
     inventory = senses.inventory(spellings, sample, fewest)
     sample = sample.assign(sense=sample["number"].map(inventory["sense"])).dropna(subset="sense")

@@ -2,17 +2,22 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
+from clinray.acronyms.expander import Expander
+from clinray.acronyms.gold import judge, read_gold
 from clinray.decisions.candidates import FEWEST_CASES
+from clinray.decisions.costs import REVIEW
 from clinray.pipelines.inference import predict_all
 from clinray.pipelines.reading import Reading, read_cohort
 from clinray.registry.bundle import Bundle
+from clinray.registry.expanders import ExpanderBundle
 from clinray.registry.patients import were_seen
 from clinray.registry.store import mlflow_client
-from clinray.registry.versions import champions, crown, find_model
+from clinray.registry.versions import champions, crown, find_any, find_expander, find_model
 from clinray.runtime.errors import UserError
-from clinray.runtime.files import Location, PathLike
+from clinray.runtime.files import Location, PathLike, locate
 from clinray.runtime.storage import working_folder
 
 
@@ -42,8 +47,8 @@ def promote(
     gives a reason, which is recorded on the version.
     """
     with working_folder() as work, mlflow_client() as client:
-        challenger = find_model(f"models:/{name}/{version}", work)
-        if leak := challenger.bundle.manifest.task.leak:
+        challenger = find_any(f"models:/{name}/{version}", work)
+        if isinstance(challenger.bundle, Bundle) and (leak := challenger.bundle.manifest.task.leak):
             raise UserError(
                 f"This model is for comparison only: {leak}. Train the task's default form instead."
             )
@@ -75,18 +80,28 @@ def rollback(name: str) -> Champion:
         line = champions(client, name)
         if len(line) < 2:
             raise UserError(f"'{name}' has no earlier champion. Use `clinray promote` instead.")
-        find_model(f"models:/{name}/{line[-2]}", work)  # it must still load
+        find_any(f"models:/{name}/{line[-2]}", work)  # it must still load
         crown(client, name, line[:-1])
     return Champion(name, line[-2], line[-1])
 
 
 def _gate(
-    challenger: Bundle, champion: str, data: PathLike, work: Location, overruled: bool
+    challenger: Bundle | ExpanderBundle,
+    champion: str,
+    data: PathLike,
+    work: Location,
+    overruled: bool,
 ) -> Comparison | None:
-    index = read_cohort(challenger.manifest.task, data, work).without_copies().index
+    if isinstance(challenger, Bundle):
+        cases = read_cohort(challenger.manifest.task, data, work).without_copies().index
+    else:
+        cases = read_gold(locate(data))
     comparison = None
     try:
-        comparison = _compare(challenger, find_model(champion, work).bundle, index, data, work)
+        if isinstance(challenger, Bundle):
+            comparison = _compare(challenger, find_model(champion, work).bundle, cases, data, work)
+        else:
+            comparison = _compare_expanders(challenger, find_expander(champion, work).bundle, cases)
         if comparison.challenger_cost > comparison.champion_cost:
             raise UserError(
                 f"The challenger costs {comparison.challenger_cost:.3f} a case and the champion "
@@ -96,6 +111,19 @@ def _gate(
         if not overruled:
             raise UserError(f"{refusal} To promote it anyway, add --overrule REASON.") from None
     return comparison
+
+
+def _compare_expanders(
+    challenger: ExpanderBundle, champion: ExpanderBundle, gold: pd.DataFrame
+) -> Comparison:
+    if len(gold) < FEWEST_CASES:
+        raise UserError(f"There are {len(gold)} labelled uses. A comparison takes {FEWEST_CASES}.")
+    both = [Expander(bundle.folder) for bundle in (challenger, champion)]
+    prices, costs = both[0].config.policy.prices, []
+    for judged in (judge(expander, gold) for expander in both):
+        decisions = np.where(judged["needs_review"], REVIEW, 1)
+        costs.append(float(prices.of(decisions, judged["right"].to_numpy(int)).mean()))
+    return Comparison(len(gold), *costs)
 
 
 def _compare(

@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from clinray.cohorts.steps import REJECTED
 from clinray.records.outputs import Output
-from clinray.records.parts import TIMESTAMP
+from clinray.records.parts import TIMESTAMP, write_part
+from clinray.runtime.files import Location
 
 ALARM_SHARE = 0.1
 ALARM_FROM = 5
@@ -27,10 +28,25 @@ def record_rejects(
         if len(new):
             add(new.assign(rejected_at=datetime.now(UTC)))
     # Among tonight's inputs, which a long history would hide; and among all, for a run repeated.
-    for rows, among in ((new, len(new) + accepted), (rejects, len(index))):
-        if len(rows) > ALARM_SHARE * among and len(rows) >= min(ALARM_FROM, len(index)):
-            return len(rejects), (
-                f"{len(rows):,} of {among:,} inputs were rejected, most for one reason: "
-                f"{rows['reason'].mode()[0]}. They are listed in {listed.folder}. Check the export."
-            )
-    return len(rejects), None
+    tonight = _alarm(new, len(new) + accepted, len(index), listed.folder)
+    return len(rejects), tonight or _alarm(rejects, len(index), len(index), listed.folder)
+
+
+def write_rejects(
+    rejects: pd.DataFrame, accepted: int, staging: Location, folder: Location
+) -> str | None:
+    """For a job on notes whose result replaces the last. Returns the alarm if there is one."""
+    columns = {"note_id": rejects["example_id"], "reason": rejects["left_out"]}
+    table = pa.table({name: pa.array(cells, pa.string()) for name, cells in columns.items()})
+    write_part(table, staging / "rejected", "0")
+    inputs = len(rejects) + accepted
+    return _alarm(rejects, inputs, inputs, folder / "rejected")
+
+
+def _alarm(rows: pd.DataFrame, among: int, inputs: int, listed: Location) -> str | None:
+    if len(rows) <= ALARM_SHARE * among or len(rows) < min(ALARM_FROM, inputs):
+        return None
+    return (
+        f"{len(rows):,} of {among:,} inputs were rejected, most for one reason: "
+        f"{rows['left_out'].mode()[0]}. They are listed in {listed}. Check the export."
+    )

@@ -85,12 +85,7 @@ def release(
 
 def report(run: Run, manifest: Manifest, study: Study, results: Report) -> Reported:
     """Write the report, and log it with its figures."""
-    reports = shared("reports") if in_job() else home() / "reports"
-    file, page = (
-        reports / manifest.task.name / run.id / "report.html",
-        results.render(manifest, study, run.id),
-    )
-    publish(file, page.encode())
+    file = keep_report(run, manifest.task.name, results.render(manifest, study, run.id))
     metrics = {f"test_{figure}": value for figure, value in results.means("model").items()}
     if "baseline" in results.test.raw or manifest.task.model.kind == "ngram":
         baseline = results.means("baseline" if "baseline" in results.test.raw else "model")
@@ -102,8 +97,14 @@ def report(run: Run, manifest: Manifest, study: Study, results: Report) -> Repor
             metrics[f"{kind}_{figure}_mean"] = float(np.mean(values))
             metrics[f"{kind}_{figure}_sd"] = float(np.std(values, ddof=1))
     run.log_curves((name, 0, value) for name, value in metrics.items())
-    run.log_text(page, file.name)
     return Reported(run.id, file, metrics, study.left_out, study.leaks)
+
+
+def keep_report(run: Run, name: str, page: str) -> Location:
+    file = (shared("reports") if in_job() else home() / "reports") / name / run.id / "report.html"
+    publish(file, page.encode())
+    run.log_text(page, file.name)
+    return file
 
 
 def _policies(

@@ -23,6 +23,7 @@ from clinray.records.outputs import Output, claim
 from clinray.records.parts import CACHE
 from clinray.records.results import predictions_schema
 from clinray.records.times import parse_time
+from clinray.registry.bundle import Bundle
 from clinray.registry.runs import Run, start_run
 from clinray.registry.versions import Found, find_model
 from clinray.runtime.errors import UserError
@@ -90,7 +91,7 @@ class Night:
     raises it: the rejects, the ledger, and the mark of how far the parts have been checked."""
 
     def __init__(
-        self, found: Found, output: Output, start: pd.Timestamp | None, rescore: bool
+        self, found: Found[Bundle], output: Output, start: pd.Timestamp | None, rescore: bool
     ) -> None:
         self.found, self.bundle, self.output, self.start = found, found.bundle, output, start
         self.predictions = output.parts("predictions", predictions_schema(self.bundle.classes))

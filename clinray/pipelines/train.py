@@ -1,8 +1,8 @@
 """`train`: from labelled data to a registered model."""
 
-import hashlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from clinray.cohorts.cohort import Cohort, check_trainable, fingerprint
@@ -13,20 +13,22 @@ from clinray.models.interface import Lesson, Model
 from clinray.models.settings import HierarchicalSettings, NgramSettings
 from clinray.models.sparse import Sparse
 from clinray.pipelines import studies
+from clinray.pipelines.checkpoints import checkpoints
+from clinray.pipelines.expand import spelt_out
 from clinray.pipelines.fitting import Fitter, fit
 from clinray.pipelines.monitoring import reference_of
 from clinray.pipelines.reading import read_cohort
 from clinray.pipelines.release import Registered, release
 from clinray.pipelines.reviewed import with_answers
 from clinray.records.results import Results
-from clinray.registry.bundle import MODEL, SCORES
+from clinray.registry.bundle import EXPANDER, MODEL, SCORES, speller_of
 from clinray.registry.patients import remember_patients
 from clinray.registry.runs import start_run
+from clinray.registry.versions import find_expander
 from clinray.runtime.errors import UserError
-from clinray.runtime.files import Location, PathLike, remove_tree
-from clinray.runtime.locks import exclusive
+from clinray.runtime.files import Location, PathLike, copy_tree
 from clinray.runtime.progress import log
-from clinray.runtime.storage import shared, working_folder
+from clinray.runtime.storage import working_folder
 from clinray.tasks.files import load_task
 from clinray.tasks.task import Task
 from clinray.training.settings import LOGISTICS
@@ -48,17 +50,22 @@ def train(
     settings = load_task(task, set)
     answers = Results.open(reviewed) if reviewed else None
     with working_folder() as work:
+        settings = _with_expander(settings, work)
         cohort = read_cohort(settings, data, work).without_copies()
         targets = find_targets(cohort.index, settings.label, cohort.tell_left_out())
         settings = _settled(settings, cohort, targets)
         if answers:
             cohort = with_answers(cohort, answers, settings, targets, work)
         with (
-            _checkpoints(settings, cohort, targets) as kept,
+            checkpoints(
+                settings.name, _all_that_decides_the_weights(settings, cohort, targets)
+            ) as kept,
             start_run(settings.name, "train") as run,
         ):
             study = studies.describe(cohort, targets)
             run.log_task(settings, study, trained_in=run.id)
+            reference = reference_of(cohort.index, settings.recipe.inputs)
+            cohort = _as_read(settings, cohort, work)
             fitter = Fitter(settings, cohort, targets, work)
             lesson = fitter.lesson(
                 cohort.split("train"),
@@ -75,7 +82,7 @@ def train(
                     models["model"], lesson.inputs, cohort.split("test"), targets
                 ),
                 "repeats": fitter.repeats(),
-                "reference": reference_of(cohort.index, lesson.inputs),
+                "reference": reference,
             }
             study = study.model_copy(update=findings)
             remember_patients(run.id, cohort.with_reviewed.query("split != 'test'")["patient"])
@@ -107,17 +114,28 @@ def _settled(task: Task, cohort: Cohort, targets: Targets) -> Task:
     return task.model_copy(update={"inputs": inputs})
 
 
-@contextmanager
-def _checkpoints(task: Task, cohort: Cohort, targets: Targets) -> Iterator[Location]:
-    """A folder named after all that decides the weights. It goes once the model is registered."""
-    taught = cohort.with_reviewed.query("split == 'train'")
-    lesson = [task.name, task.balance, targets, fingerprint(taught)]
-    digest = hashlib.sha256(f"{lesson}{task.model.model_dump_json(exclude=LOGISTICS)}".encode())
-    folder = shared("checkpoints") / digest.hexdigest()[:16]
-    refusal = f"Another run is training '{task.name}' with these data and settings. Wait for it."
-    with exclusive(folder.parent / f"{folder.name}.lock", refusal):
-        yield folder
-        remove_tree(folder)
+def _with_expander(task: Task, work: Location) -> Task:
+    """Copy it into the bundle, and name it by its version, since an alias moves."""
+    if not task.expander:
+        return task
+    found = find_expander(task.expander, work)
+    copy_tree(found.bundle.folder, work / "bundle" / EXPANDER)
+    return task.model_copy(update={"expander": f"{found.name}/{found.version}"})
+
+
+def _as_read(task: Task, cohort: Cohort, work: Location) -> Cohort:
+    """The examples as the model reads them."""
+    if not task.expander:
+        return cohort
+    spell = partial(spelt_out, speller_of(task, work / "bundle"), folder=work / "expanded")
+    reviewed = None if cohort.reviewed is None else spell(cohort.reviewed)
+    return replace(cohort, index=spell(cohort.index), reviewed=reviewed)
+
+
+def _all_that_decides_the_weights(task: Task, cohort: Cohort, targets: Targets) -> str:
+    taught = fingerprint(cohort.with_reviewed.query("split == 'train'"))
+    model = task.model.model_dump_json(exclude=LOGISTICS)
+    return repr([task.balance, task.expander, targets, taught, model])
 
 
 def _fit_both(task: Task, lesson: Lesson, work: Location) -> tuple[dict[str, Model], Sparse]:

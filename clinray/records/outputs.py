@@ -21,6 +21,8 @@ RESULTS = {
     "embed": ("embeddings", "rejected"),
     "cohort": ("examples", "excluded"),
     "definitions": ("definitions",),
+    "expand": ("expansions", "rejected"),
+    "annotate": ("answers", "rejected"),
     "mine": ("senses.csv", "contexts", "rejected"),
     "ingest": tuple(SCHEMAS),
 }

@@ -10,7 +10,7 @@ import pandas as pd
 
 from clinray.records.columns import Wanted
 from clinray.records.delimited import delimited_rows, find_header
-from clinray.records.tables import DELIMITED, LONGEST_CELL
+from clinray.records.tables import DELIMITED, LONGEST_CELL, read_whole
 from clinray.runtime.errors import UserError
 from clinray.runtime.files import Location, stat
 
@@ -43,18 +43,10 @@ def sheet_bytes(rows: pd.DataFrame, file: Location, choices: Sequence[str] = ())
 
 def read_sheet(file: Location, wanted: Wanted) -> pd.DataFrame:
     """The wanted columns as text, with `file` and `row`."""
-    from charset_normalizer import from_bytes
-
     if not file.is_file() or file.suffix.lower() not in (*DELIMITED, ".xlsx"):
         raise UserError(f"{file} is not a CSV or .xlsx file. Check the path, or save it as one.")
-    if stat(file).size > LARGEST_SHEET:
-        raise UserError(f"{file} is over 2 GB. Delete the columns of text, or split it.")
-    content = file.read_bytes()
-    if file.suffix.lower() == ".xlsx":
-        texts = _worksheets(content, file)
-    else:
-        decoded = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1)
-        texts = [str(decoded.best() or "")]
+    is_workbook = file.suffix.lower() == ".xlsx"
+    texts = _worksheets(_content(file), file) if is_workbook else [read_text(file)]
     # People add sheets of their own, and split the rows among several.
     ours = [n for n, text in enumerate(texts) if _has_columns(text, wanted)] or [0]
     rows = [
@@ -64,6 +56,28 @@ def read_sheet(file: Location, wanted: Wanted) -> pd.DataFrame:
         for row, cells in delimited_rows(_lines(texts[n]), wanted, name, LONGEST_CELL)
     ]
     return pd.DataFrame(rows, columns=[*wanted.names, "row", "file"])
+
+
+def read_small_table(file: Location, wanted: Wanted) -> pd.DataFrame:
+    """As `read_sheet`, for a table in any format that a person or a program may have written."""
+    if file.suffix.lower() in (*DELIMITED, ".xlsx") and file.is_file():
+        return read_sheet(file, wanted)
+    return read_whole(file, wanted).to_pandas().assign(file=str(file))
+
+
+def read_text(file: Location) -> str:
+    from charset_normalizer import from_bytes
+
+    decoded = from_bytes(_content(file), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1)
+    return str(decoded.best() or "")
+
+
+def _content(file: Location) -> bytes:
+    if not file.is_file():
+        raise UserError(f"{file} is not a file. Check the path.")
+    if stat(file).size > LARGEST_SHEET:
+        raise UserError(f"{file} is over 2 GB. Delete the columns of text, or split it.")
+    return file.read_bytes()
 
 
 def _has_columns(text: str, wanted: Wanted) -> bool:

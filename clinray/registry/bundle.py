@@ -1,26 +1,27 @@
 """The bundle: a folder with all that a prediction depends on. It needs no network and no pickle."""
 
 import hashlib
-import json
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
+from clinray.acronyms.expander import Expander
 from clinray.cohorts.labels import Targets
 from clinray.decisions.costs import REVIEW
 from clinray.decisions.policy import Policy
+from clinray.models.expanding import Expanding, Speller
 from clinray.models.interface import Model, model_class
 from clinray.records.results import decision_fields
+from clinray.registry.expanders import ExpanderBundle, ExpanderManifest
+from clinray.registry.sealing import FORMAT_VERSION, MANIFEST, checksums_of, read_sealed
 from clinray.registry.study import Study
-from clinray.runtime.errors import UserError
-from clinray.runtime.files import Location, files_under
+from clinray.runtime.files import Location
 from clinray.runtime.settings import Settings
 from clinray.tasks.task import Task
 
-FORMAT_VERSION = 1
-MANIFEST = "bundle.json"
+EXPANDER = "expander"
 MODEL = "model"
 SCORES = "scores.parquet"
 
@@ -49,33 +50,22 @@ class Bundle:
     @classmethod
     def seal(cls, folder: Location, manifest: Manifest) -> Self:
         """Make a bundle of a folder that holds the model and its held-out scores."""
-        checksums = {n: _checksum(folder / n) for n in files_under(folder) if n != MANIFEST}
-        manifest = manifest.model_copy(update={"checksums": checksums})
+        manifest = manifest.model_copy(update={"checksums": checksums_of(folder)})
         (folder / MANIFEST).write_bytes(manifest.model_dump_json(indent=2).encode())
         return cls(folder, manifest)
 
-    @classmethod
-    def open(cls, folder: Location) -> Self:
-        cure = "Restore it from a copy, or train the model again."
-        try:
-            stored = json.loads((folder / MANIFEST).read_bytes())
-            newer = stored["format_version"] > FORMAT_VERSION
-        except (OSError, ValueError, KeyError, TypeError):
-            raise UserError(f"{folder / MANIFEST} is missing or damaged. {cure}") from None
-        if newer:
-            raise UserError(f"The model in {folder} is from a newer clinray. Upgrade to use it.")
-        manifest = Manifest.parse(stored, str(folder / MANIFEST))
-        for name, checksum in manifest.checksums.items():
-            if not (folder / name).is_file() or _checksum(folder / name) != checksum:
-                raise UserError(f"The model's file {folder / name} is missing or damaged. {cure}")
-        return cls(folder, manifest)
+    @property
+    def name(self) -> str:
+        return self.manifest.task.name
 
     @property
     def targets(self) -> Targets:
         return self.manifest.targets
 
     def model(self) -> Model:
-        return model_class(self.manifest.task.model.kind)(self.folder / MODEL)
+        task = self.manifest.task
+        model = model_class(task.model.kind)(self.folder / MODEL)
+        return Expanding(model, speller_of(task, self.folder)) if task.expander else model
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -107,6 +97,12 @@ class Bundle:
         }
 
 
-def _checksum(file: Location) -> str:
-    with file.open("rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()
+def open_bundle(folder: Location) -> Bundle | ExpanderBundle:
+    stored, source = read_sealed(folder), str(folder / MANIFEST)
+    if stored.get("kind") == "expander":
+        return ExpanderBundle(folder, ExpanderManifest.parse(stored, source))
+    return Bundle(folder, Manifest.parse(stored, source))
+
+
+def speller_of(task: Task, bundle: Location) -> Speller:
+    return Speller(Expander(bundle / EXPANDER), task.recipe.masked_words)

@@ -13,7 +13,8 @@ from clinray.records.cells import shared_ids, trimmed
 from clinray.records.columns import Wanted
 from clinray.records.lists import nest, within_budget
 from clinray.records.tables import as_strings
-from clinray.registry.bundle import Bundle
+from clinray.registry.bundle import Bundle, open_bundle
+from clinray.registry.expanders import ServedExpander
 from clinray.runtime.errors import UserError
 
 CHARACTERS_AT_ONCE = 4_000_000
@@ -92,5 +93,6 @@ def _holds_lists(column: pd.Series) -> bool:
     return column.dtype == "object" and bool(column.map(pd.api.types.is_list_like).any())
 
 
-def _load_pyfunc(data_path: str) -> ServedModel:
-    return ServedModel(Bundle.open(Path(data_path)))
+def _load_pyfunc(data_path: str) -> ServedModel | ServedExpander:
+    bundle = open_bundle(Path(data_path))
+    return ServedModel(bundle) if isinstance(bundle, Bundle) else ServedExpander(bundle)

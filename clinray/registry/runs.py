@@ -13,6 +13,7 @@ import pandas as pd
 
 import clinray
 from clinray.registry.bundle import Bundle
+from clinray.registry.expanders import ExpanderBundle
 from clinray.registry.store import artifact_root, mlflow_client, unless_there
 from clinray.registry.study import Study
 from clinray.runtime.errors import UserError
@@ -21,8 +22,8 @@ from clinray.tasks.task import Task
 
 # What the copy of clinray inside a model imports. It is not listed itself, as it is on no index.
 REQUIREMENTS = (
-    "filelock isal mlflow numpy pandas pyarrow pydantic rich safetensors scikit-learn scipy "
-    "snowballstemmer tokenizers torch transformers"
+    "charset-normalizer filelock isal mlflow numpy pandas pyarrow pydantic rapidfuzz rich "
+    "safetensors scikit-learn scipy snowballstemmer tokenizers torch transformers"
 )
 LONGEST_PARAMETER = 6000
 
@@ -67,7 +68,7 @@ class Run:
     def describe(self, text: str) -> None:
         self.client.set_tag(self.id, "mlflow.note.content", text[:LONGEST_PARAMETER])
 
-    def register(self, bundle: Bundle) -> str:
+    def register(self, bundle: Bundle | ExpanderBundle) -> str:
         """Store the bundle as a pyfunc model, and return its version."""
         import mlflow.pyfunc
 
@@ -83,7 +84,7 @@ class Run:
                 ],
             )
             self.client.log_artifacts(self.id, f"{scratch}/model", "model")
-        name = bundle.manifest.task.name
+        name = bundle.name
         # Not asked for first: a server with logins will not say that a model does not exist.
         with unless_there():
             self.client.create_registered_model(name)

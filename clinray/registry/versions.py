@@ -7,11 +7,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import yaml
 
-from clinray.registry.bundle import MANIFEST, Bundle
+from clinray.registry.bundle import Bundle, open_bundle
+from clinray.registry.expanders import ExpanderBundle
+from clinray.registry.sealing import MANIFEST
 from clinray.registry.store import mlflow_client, registered_model, tracking_uri
 from clinray.runtime.cluster import on_cluster
 from clinray.runtime.errors import UserError, did_you_mean
@@ -21,19 +23,32 @@ CHAMPION = "champion"
 CHAMPIONS = "clinray.champions"
 REFERENCE = re.compile(r"(?:models:/)?(?P<name>[^/@:]+)(?:@(?P<alias>[\w-]+)|/(?P<version>\w+))")
 IN_MLFLOW_MODEL = "data/bundle"
+B = TypeVar("B")
 
 
 @dataclass(frozen=True)
-class Found:
+class Found(Generic[B]):
     """A model from outside the registry has its run's id for a version."""
 
-    bundle: Bundle
+    bundle: B
     name: str
     version: str
     reference: str  # finds this very model again
 
 
-def find_model(reference: PathLike, work: Location) -> Found:
+def find_model(reference: PathLike, work: Location) -> Found[Bundle]:
+    if not isinstance((found := find_any(reference, work)).bundle, Bundle):
+        raise UserError(f"{reference} is an expander of acronyms. Use it with `clinray acronyms`.")
+    return found
+
+
+def find_expander(reference: PathLike, work: Location) -> Found[ExpanderBundle]:
+    if not isinstance((found := find_any(reference, work)).bundle, ExpanderBundle):
+        raise UserError(f"{reference} is a classifier. Give a model from `clinray acronyms train`.")
+    return found
+
+
+def find_any(reference: PathLike, work: Location) -> Found[Any]:
     """An alias is resolved here, once. The files go under `work` if they must be fetched, or if a
     cluster's workers need them."""
     with TemporaryDirectory() as scratch:
@@ -135,8 +150,8 @@ def _fetch(uri: str, folder: Path) -> Path:
             raise UserError(f"The model's files at {uri} cannot be read. Restore them.") from None
 
 
-def _open(folder: Path) -> Bundle:
-    return Bundle.open(folder if (folder / MANIFEST).exists() else folder / IN_MLFLOW_MODEL)
+def _open(folder: Path) -> Bundle | ExpanderBundle:
+    return open_bundle(folder if (folder / MANIFEST).exists() else folder / IN_MLFLOW_MODEL)
 
 
 def _unregistered(folder: Path, reference: str) -> Found:
@@ -145,4 +160,4 @@ def _unregistered(folder: Path, reference: str) -> Found:
     if (meta := folder / "registered_model_meta").exists():
         registered = yaml.safe_load(meta.read_bytes())
         return Found(bundle, registered["model_name"], str(registered["model_version"]), reference)
-    return Found(bundle, bundle.manifest.task.name, bundle.manifest.run_id, reference)
+    return Found(bundle, bundle.name, bundle.manifest.run_id, reference)

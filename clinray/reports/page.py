@@ -90,14 +90,6 @@ class Report:
         }
 
     def render(self, manifest: Manifest, study: Study, run_id: str) -> str:
-        pages = Environment(
-            loader=PackageLoader("clinray.reports"),
-            autoescape=True,
-            undefined=StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-        )
-        pages.filters |= {"shown": _shown, "mean": np.mean, "spread": lambda x: np.std(x, ddof=1)}
         classes = manifest.targets.shown_classes
         constants: dict[str, Any] = {
             "most_curves": len(COLOURS),
@@ -105,17 +97,33 @@ class Report:
             "leaks_from": LEAKS_FROM_AUROC,
             "smallest_group": SMALLEST_GROUP,
         }
-        return pages.get_template("report.html").render(
-            report=self,
-            manifest=manifest,
-            task=manifest.task,
-            study=study,
-            classes=classes,
-            plots={name: draw_all(s.outcomes, classes) for name, s in self.sections.items()},
-            run_id=run_id,
-            date=f"{datetime.now(UTC):%Y-%m-%d}",
-            **constants,
+        return (
+            templates()
+            .get_template("report.html")
+            .render(
+                report=self,
+                manifest=manifest,
+                task=manifest.task,
+                study=study,
+                classes=classes,
+                plots={name: draw_all(s.outcomes, classes) for name, s in self.sections.items()},
+                run_id=run_id,
+                date=f"{datetime.now(UTC):%Y-%m-%d}",
+                **constants,
+            )
         )
+
+
+def templates() -> Environment:
+    pages = Environment(
+        loader=PackageLoader("clinray.reports"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters |= {"shown": _shown, "mean": np.mean, "spread": lambda x: np.std(x, ddof=1)}
+    return pages
 
 
 def _shown(value: float, form: str) -> str:

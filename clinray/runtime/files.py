@@ -4,7 +4,7 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -51,6 +51,10 @@ def locate(path: PathLike) -> Location:
             f"'{path}' would be in the job's temporary folder. Give an s3:// or an absolute path."
         )
     return local.absolute()
+
+
+def one_or_many(paths: PathLike | Sequence[PathLike]) -> list[PathLike]:
+    return [paths] if isinstance(paths, str) or not isinstance(paths, Sequence) else list(paths)
 
 
 def stat(file: Location) -> Stat:

@@ -1,5 +1,6 @@
 """Reading a task file, with the command line's changes laid over it."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -95,9 +96,12 @@ def _anchor(given: dict[str, Any], folder: Location) -> None:
     label, model = given.get("label"), given.get("model")
     if isinstance(label, dict) and isinstance(label.get("file"), str | Path):
         label["file"] = str(_from(folder, str(label["file"])))
-    if isinstance(model, dict) and isinstance(model.get("encoder"), str | Path):
-        beside = _from(folder, str(model["encoder"]))
-        model["encoder"] = str(beside if beside.is_dir() else model["encoder"])
+    # These may also be names.
+    for section, key in ((given, "expander"), (model, "encoder")):
+        if isinstance(section, dict) and isinstance(section.get(key), str | Path):
+            is_uri = re.match(r"(?!s3a?:)\w+:/", str(section[key]))
+            beside = None if is_uri else _from(folder, str(section[key]))
+            section[key] = str(beside if beside and beside.exists() else section[key])
 
 
 def _from(folder: Location, path: str) -> Location:

@@ -18,6 +18,13 @@ from clinray.runtime.errors import did_you_mean
 from clinray.runtime.settings import Settings
 
 
+def checked_name(name: str) -> str:
+    """It names the model in MLflow, and stands in NAME@ALIAS and NAME/VERSION."""
+    if not re.fullmatch(r"\w[\w.-]{0,99}", name, re.ASCII):
+        raise ValueError("use letters, digits, '-', '_' and '.', as in t-stage.")
+    return name
+
+
 class Repeats(Settings):
     """Further fits, reported as mean and spread. They do not change the registered model."""
 
@@ -30,6 +37,7 @@ class Task(ExampleSettings):
     label: LabelSettings
     costs: Costs
     model: ModelSettings = HierarchicalSettings()
+    expander: str | None = None
     limits: Limits = Limits()
     decide: Fixed = Fixed()
     splits: SplitSettings = SplitSettings()
@@ -41,10 +49,7 @@ class Task(ExampleSettings):
     @field_validator("name")
     @classmethod
     def _fit_for_a_reference(cls, name: str) -> str:
-        """It names the model in MLflow, and stands in NAME@ALIAS and NAME/VERSION."""
-        if not re.fullmatch(r"\w[\w.-]{0,99}", name, re.ASCII):
-            raise ValueError("use letters, digits, '-', '_' and '.', as in t-stage.")
-        return name
+        return checked_name(name)
 
     @field_validator("model", mode="before")
     @classmethod

@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from clinray.encoder.devices import best_device
+from clinray.encoder.network import WEIGHTS, save_weights
 from clinray.runtime.cluster import Cluster, connect
 from clinray.runtime.errors import UserError
 from clinray.runtime.files import Location, files_under, publish, remove_tree
@@ -31,6 +32,27 @@ Curves = list[tuple[str, int, float]]
 RESTARTS = 3
 SECONDS_BETWEEN_NEWS = 1
 HISTORY = "history.json"
+
+
+def fit_weights(
+    problem: Problem,
+    settings: TrainingSettings,
+    checkpoints: Location | None,
+    on_curves: Callable[[Curves], None],
+) -> dict[str, Tensor]:
+    """On Ray Train or, with nowhere to keep checkpoints, in this process."""
+    if checkpoints:
+        return train_on_ray(problem, settings, checkpoints, on_curves)
+    return train_here(problem, settings)
+
+
+def keep_encoder(weights: dict[str, Tensor], folder: Location) -> dict[str, Tensor]:
+    """Save the encoder's weights over those in `folder`, and return the others."""
+    inside = "encoder.body."
+    encoder = {k.removeprefix(inside): t for k, t in weights.items() if k.startswith(inside)}
+    if encoder:
+        save_weights(encoder, folder / WEIGHTS)
+    return {name: tensor for name, tensor in weights.items() if not name.startswith(inside)}
 
 
 def train_on_ray(

@@ -1,0 +1,70 @@
+"""Acronyms spelt out before a model reads the notes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from clinray.acronyms.expander import Expander
+from clinray.cohorts.words import has_word
+from clinray.models.interface import Model, Pace, Reusing
+from clinray.models.tokens import pace_of
+from clinray.records.lists import nest, unnest
+from clinray.records.schemas import TEXT
+
+PACE_WITHOUT_ENCODER = Pace(core=1e6)
+
+
+def expanding_pace(expander: Expander) -> Pace:
+    """The contexts of a note's acronyms are about as long together as the note."""
+    encoder = expander.folder / "encoder"
+    return PACE_WITHOUT_ENCODER if expander.config.kind == "logistic" else pace_of(encoder)
+
+
+@dataclass(frozen=True, repr=False)
+class Speller:
+    """Writes `CHF (congestive heart failure)` where the expander is sure, unless that brings
+    back a word that the task masks."""
+
+    expander: Expander
+    masked: tuple[str, ...]
+
+    def __call__(self, examples: pa.Table) -> pa.Table:
+        notes, each = unnest(examples["notes"])
+        texts = notes.to_pylist()
+        uses = self.expander(texts)
+        uses = uses[~uses["needs_review"] & (uses["defined"] == "")]
+        if self.masked and len(uses):
+            uses = uses[~has_word(pa.array(uses["sense"].tolist(), TEXT), self.masked)]
+        for note, found in uses.groupby("note"):
+            text, ends = texts[note], [0, *found["end"]]
+            spelt = zip(ends, ends[1:], found["sense"], strict=False)
+            texts[note] = "".join(f"{text[a:b]} ({s})" for a, b, s in spelt) + text[ends[-1] :]
+        place = examples.column_names.index("notes")
+        return examples.set_column(place, "notes", nest(pa.array(texts, TEXT), each))
+
+
+@dataclass(frozen=True, repr=False)
+class Expanding:
+    """A fitted model, with the step that its training examples went through."""
+
+    model: Model
+    speller: Speller
+
+    @property
+    def pace(self) -> Pace:
+        ours, theirs = expanding_pace(self.speller.expander), self.model.pace
+        return Pace(1 / (1 / ours.core + 1 / theirs.core), theirs.gpu and ours.core)
+
+    def prepare(self, examples: pa.Table) -> pa.Table:
+        return self.model.prepare(self.speller(examples))
+
+    def predict(self, features: pa.Table) -> np.ndarray:
+        return self.model.predict(features)
+
+    def predict_reusing(
+        self, features: pa.Table, known: pa.Table | None
+    ) -> tuple[np.ndarray, pa.Table | None]:
+        if isinstance(self.model, Reusing):
+            return self.model.predict_reusing(features, known)
+        return self.predict(features), None
