@@ -7,16 +7,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from clinray.pipelines.annotate import concepts_annotate
     from clinray.pipelines.answers import current, review_import
     from clinray.pipelines.cohort import cohort
     from clinray.pipelines.definitions import acronyms_definitions
     from clinray.pipelines.demo import demo
+    from clinray.pipelines.distill import concepts_distill
     from clinray.pipelines.embed import embed
     from clinray.pipelines.evaluate import evaluate
     from clinray.pipelines.expand import acronyms_evaluate, acronyms_expand
     from clinray.pipelines.expander import acronyms_train
     from clinray.pipelines.explain import explain
+    from clinray.pipelines.extract import concepts_extract
     from clinray.pipelines.ingest import ingest
+    from clinray.pipelines.judging import concepts_evaluate
     from clinray.pipelines.mine import acronyms_mine
     from clinray.pipelines.promote import promote, rollback
     from clinray.pipelines.queue import review_export
@@ -37,6 +41,10 @@ __all__ = [
     "acronyms_mine",
     "acronyms_train",
     "cohort",
+    "concepts_annotate",
+    "concepts_distill",
+    "concepts_evaluate",
+    "concepts_extract",
     "current",
     "demo",
     "embed",
@@ -67,6 +75,7 @@ def __getattr__(name: str) -> Any:
         "acronyms_definitions": "pipelines.definitions",
         "acronyms_mine": "pipelines.mine",
         "acronyms_train": "pipelines.expander",
+        "concepts_evaluate": "pipelines.judging",
         "list_tasks": "pipelines.tasks",
         "review_export": "pipelines.queue",
         "rollback": "pipelines.promote",
@@ -74,4 +83,5 @@ def __getattr__(name: str) -> Any:
         **dict.fromkeys(["current", "review_import"], "pipelines.answers"),
         **dict.fromkeys(["follow_job", "list_jobs", "stop_job"], "pipelines.submit"),
     }
-    return getattr(import_module(f"clinray.{elsewhere.get(name, f'pipelines.{name}')}"), name)
+    module = elsewhere.get(name, f"pipelines.{name.removeprefix('concepts_')}")
+    return getattr(import_module(f"clinray.{module}"), name)

@@ -9,6 +9,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.svm import LinearSVC
 
 from clinray.cohorts.inputs import LIST
+from clinray.cohorts.labels import Targets
 from clinray.encoder.chunks import Chunker
 from clinray.models.interface import Lesson
 from clinray.models.settings import MlpSettings, NgramSettings, SvmSettings
@@ -70,7 +71,12 @@ def fit_ngram(texts, patients, labels, folder, settings=None):
         for _, rows in buckets
     )
     lesson = Lesson(
-        index.join(places), labels[:, None], labels.max() + 1, ("notes",), False, folder
+        index.join(places),
+        labels[:, None],
+        Targets(("y",), tuple(map(str, np.unique(labels))), False),
+        ("notes",),
+        False,
+        folder,
     )
     Sparse.fit(settings or NgramSettings(), lesson, folder / "model")
     return Sparse(folder / "model")

@@ -8,8 +8,8 @@ import pandas as pd
 
 from clinray.acronyms.choices import SENSE
 from clinray.acronyms.expander import Expander
-from clinray.acronyms.senses import alike, sense_key
 from clinray.acronyms.spotting import key_of
+from clinray.acronyms.wordings import alike, sense_key
 from clinray.records.cells import refuse_any
 from clinray.records.columns import Wanted
 from clinray.records.sheets import read_small_table, read_text

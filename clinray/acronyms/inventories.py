@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from clinray.acronyms.senses import alike, sense_key, sense_numbers
+from clinray.acronyms.senses import sense_numbers
 from clinray.acronyms.spotting import key_of
+from clinray.acronyms.wordings import alike, sense_key
 from clinray.records.cells import refuse_any
 from clinray.records.columns import Wanted
 from clinray.records.sheets import read_small_table
@@ -60,7 +61,9 @@ def join_senses(mined: pd.DataFrame, supplied: Sequence[pd.DataFrame]) -> pd.Dat
     parts = [rows.assign(weight=_shares(rows), supplied=True) for rows in supplied]
     parts.append(mined.assign(weight=MINED * _shares(mined), supplied=False))
     rows = pd.concat(parts).sort_values(["supplied", "weight"], ascending=False, kind="stable")
-    numbers = sense_numbers(rows["acronym"], rows["sense"], rows["weight"] + rows["supplied"])
+    # Somebody who lists two wordings may mean two things.
+    supplied_first = rows["weight"] + rows["supplied"]
+    numbers = sense_numbers(rows.assign(count=supplied_first, strict=rows["supplied"]))
     return rows.assign(number=pd.factorize(numbers)[0]).reset_index(drop=True)
 
 

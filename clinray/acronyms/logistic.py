@@ -2,18 +2,21 @@
 
 import json
 from collections.abc import Sequence
-from functools import cache, cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer
+from sklearn.linear_model import LogisticRegression
 
 from clinray.acronyms.choices import Choices
 from clinray.acronyms.lesson import Lesson
 from clinray.acronyms.published import WORD, training_set
 from clinray.acronyms.settings import LogisticSettings
 from clinray.acronyms.spotting import contexts_of
+from clinray.acronyms.wordings import stem
 from clinray.runtime.files import Location
 
 TERMS = "terms.json"
@@ -28,8 +31,6 @@ class Logistic:
 
     @staticmethod
     def fit(settings: LogisticSettings, lesson: Lesson, folder: Location) -> Choices:
-        from sklearn.linear_model import LogisticRegression
-
         rows = training_set(lesson, settings.equal_classes, settings.seed)
         contexts = contexts_of(rows, settings.context_words)
         used = pd.DataFrame({"term": list(map(_terms, contexts)), "owner": rows["owner"]})
@@ -57,8 +58,6 @@ class Logistic:
 
     @cached_property
     def counter(self) -> Any:
-        from sklearn.feature_extraction.text import CountVectorizer
-
         terms = json.loads((self.folder / TERMS).read_bytes())
         return CountVectorizer(analyzer=_terms, vocabulary=terms, dtype=np.float32)
 
@@ -70,18 +69,4 @@ class Logistic:
 
 
 def _terms(text: str) -> list[str]:
-    return list(filter(None, map(_term, WORD.findall(text.lower()))))
-
-
-@lru_cache(maxsize=2**18)
-def _term(word: str) -> str:
-    stop_words, stemmer = _english()
-    return "" if word in stop_words else stemmer.stemWord(word)
-
-
-@cache
-def _english() -> tuple[frozenset[str], Any]:
-    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
-    from snowballstemmer import stemmer
-
-    return ENGLISH_STOP_WORDS, stemmer("porter")
+    return [stem(word) for word in WORD.findall(text.lower()) if word not in ENGLISH_STOP_WORDS]

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from clinray.acronyms.senses import sense_key
 from clinray.acronyms.spotting import HIDDEN, sides
+from clinray.acronyms.wordings import sense_key
 from clinray.records.lists import owners_of
 
 WORD = re.compile(rf"{HIDDEN}|([^\W_]+)([ \-](?=[^\W_]))?")

@@ -1,21 +1,17 @@
 """From the ways that articles write a long form to senses, and a sample of each one's uses."""
 
-import math
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from itertools import compress
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from rapidfuzz.distance import DamerauLevenshtein
+
+from clinray.acronyms.wordings import alike, reworded, sense_key
 
 WRITTEN = ["acronym", "sense"]
-ALIKE_BELOW = 0.1  # twice the edit distance, over the sum of the lengths
-# One or two letters, which make another sense.
-TELLING = re.compile(r"\d+|\b[ivx]{1,4}\b|hyper|hypo|intra|inter|micro|macro")
-PLURAL = re.compile(r"(?<=...)s$")
 MOST_COMPARED = 50  # of an acronym's commonest senses
 MOST_SPELLINGS = 4_000_000
 MOST_CONTEXTS = 150
@@ -35,32 +31,29 @@ def count_spellings(parts: Iterable[pa.Table]) -> pa.Table:
     return _added_up(counted)
 
 
-def merge_spellings(spellings: pa.Table, fewest: int) -> pd.DataFrame:
+def merge_spellings(spellings: pa.Table, fewest: int, strictly: bool) -> pd.DataFrame:
     """The spellings of the senses that reach `fewest` uses, commonest first, each with its
     sense's `number`."""
     rows = spellings.to_pandas()
     rows = rows[rows.groupby("acronym")["count"].transform("sum") >= fewest]
     rows = rows.sort_values(["count", *WRITTEN], ascending=[False, True, True])
-    rows = rows.assign(number=sense_numbers(rows["acronym"], rows["sense"], rows["count"]))
+    rows = rows.assign(number=sense_numbers(rows.assign(strict=strictly)))
     return rows[rows.groupby("number")["count"].transform("sum") >= fewest]
 
 
-def sense_key(sense: str) -> str:
-    """Case, punctuation and plurals make no other sense."""
-    plain = re.sub(r"['\u2019]s\b", "", sense.lower())
-    return " ".join(PLURAL.sub("", word) for word in re.findall(r"[^\W_]+", plain))
-
-
-def sense_numbers(acronyms: pd.Series, senses: pd.Series, counts: pd.Series) -> np.ndarray:
-    """The same number for the spellings of one sense. A rare one joins a commoner."""
-    keys = list(zip(acronyms, map(sense_key, senses), strict=True))
+def sense_numbers(rows: pd.DataFrame) -> np.ndarray:
+    """The same number for the wordings of one `sense` of an `acronym`. One with a lower `count`
+    joins one with a higher. If it is `strict`, they may differ only in spelling."""
+    keys = list(zip(rows["acronym"], map(sense_key, rows["sense"]), strict=True))
+    strict = set(compress(keys, rows["strict"]))
     totals = Counter[tuple[str, str]]()
-    for key, count in zip(keys, counts, strict=True):
+    for key, count in zip(keys, rows["count"], strict=True):
         totals[key] += count
     heads: dict[str, list[str]] = defaultdict(list)
     numbers: dict[tuple[str, str], int] = {}
     for (acronym, sense), _ in totals.most_common():
-        head = next((h for h in heads[acronym][:MOST_COMPARED] if alike(h, sense)), None)
+        same = alike if (acronym, sense) in strict else reworded
+        head = next((h for h in heads[acronym][:MOST_COMPARED] if same(h, sense)), None)
         numbers[acronym, sense] = len(numbers) if head is None else numbers[acronym, head]
         if head is None:
             heads[acronym].append(sense)
@@ -105,13 +98,6 @@ def inventory(spellings: pd.DataFrame, sample: pd.DataFrame, fewest: int) -> pd.
     )
     rows = rows[rows["articles"] >= fewest]
     return rows.sort_values(["acronym", "articles", "sense"], ascending=[True, False, True])
-
-
-def alike(one: str, other: str) -> bool:
-    most = math.ceil(ALIKE_BELOW * (len(one) + len(other)) / 2) - 1
-    close = one.replace(" ", "") == other.replace(" ", "")
-    close = close or DamerauLevenshtein.distance(one, other, score_cutoff=most) <= most
-    return close and TELLING.findall(one) == TELLING.findall(other)
 
 
 def _keys(table: pa.Table) -> pa.ChunkedArray:

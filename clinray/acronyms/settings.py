@@ -5,7 +5,7 @@ from pydantic import Field
 from clinray.decisions.limits import Limits
 from clinray.encoder.settings import Pooling
 from clinray.runtime.errors import UserError, did_you_mean
-from clinray.runtime.settings import Settings
+from clinray.runtime.settings import Settings, nested
 from clinray.training.settings import TrainingSettings
 
 
@@ -36,7 +36,7 @@ class SharedSettings(TrainingSettings, StudySettings):
     batch_size: int = Field(1, ge=1)  # in groups of pairs
     warmup: float = Field(0.03, ge=0, lt=1)
     dropout: float = Field(0, ge=0, lt=1)
-    rounds: int = Field(10, ge=0)  # of adapting to the acronyms in the notes
+    rounds: int = Field(1, ge=0)  # of adapting to the acronyms in the notes
 
 
 class PublishedSettings(StudySettings):
@@ -73,10 +73,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 def expander_settings(preset: str | None, changes: dict[str, Any]) -> ExpanderSettings:
     """`changes` has dotted keys, as `--set` does."""
-    given = dict(PRESETS[known_preset(preset)]) if preset else {}
-    for key, value in changes.items():
-        section, _, inner = key.partition(".")
-        given[section] = {**given.get(section, {}), inner: value} if inner else value
+    given = nested(dict(PRESETS[known_preset(preset)]) if preset else {}, changes)
     kind = str(given.get("kind", "shared")).lower()
     if kind not in KINDS:
         raise UserError(f"--set: unknown kind '{kind}'. The kinds are: {', '.join(KINDS)}.")

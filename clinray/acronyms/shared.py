@@ -14,7 +14,7 @@ from safetensors.numpy import load, save
 from scipy import sparse
 from scipy.special import logsumexp, softmax
 
-from clinray.acronyms.choices import NONE, Choices
+from clinray.acronyms.choices import NONE, SENSE, Choices
 from clinray.acronyms.cloze import SCALE, Cloze, draw_pairs
 from clinray.acronyms.lesson import Lesson
 from clinray.acronyms.phrases import FEWEST_PATIENTS
@@ -92,17 +92,22 @@ def with_examples(choices: Choices, features: np.ndarray, rows: pd.Series) -> Ch
 
 def adapted(choices: Choices, features: np.ndarray, acronyms: pd.Series, rounds: int) -> Choices:
     """Expectation and maximisation over unlabelled uses: estimate how common each sense is in these
-    notes, and move it towards the uses that are likely its own. No use votes for itself."""
+    notes, and move it towards the uses that are likely its own. No use votes for itself.
+
+    Further rounds gain no accuracy, and make wrong guesses confident.
+    """
     if not len(acronyms):
         return choices
     centre, prior = features[:, :-1].mean(0), choices.senses["prior"].to_numpy()
     sums, counts = np.zeros_like(choices.weights[:, :-1]), np.zeros(len(prior))
-    change = np.zeros(len(prior))
+    change, is_sense = np.zeros(len(prior)), (choices.senses["role"] == SENSE).to_numpy()
     for uses, rows, logits in choices.logits(features, acronyms):
         x, shares = features[uses, :-1] - centre, softmax(logits, axis=1)
         for _ in range(rounds):
+            shares *= is_sense[rows]
             sums[rows], counts[rows] = shares.T @ x, shares.sum(0)
             change[rows] = np.log((counts[rows] / prior[rows] + DOUBT) / (len(x) + DOUBT))
+            change[rows] *= is_sense[rows]
             others = x @ sums[rows].T - shares * (x * x).sum(1, keepdims=True)
             likeness = LIKENESS * others / (counts[rows] - shares + DOUBT)
             shares = softmax(logits + change[rows] + likeness, axis=1)

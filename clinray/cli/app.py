@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 import clinray
-from clinray.cli import acronyms, operations, summaries
+from clinray.cli import acronyms, concepts, operations, summaries
 from clinray.cli.options import (
     MODEL_HELP,
     Changes,
@@ -235,12 +235,18 @@ def explain(
     model: Model,
     data: Data,
     id: Annotated[str, Option(help="The id of the note, admission or patient.")],
+    correct: Annotated[
+        list[str] | None,
+        Option(metavar="CONCEPT=ANSWER", help="Try another answer to a concept. Can be repeated."),
+    ] = None,
     column: Columns = None,
     json: Json = False,
 ) -> None:
-    """Show the notes, passages and events that moved one prediction."""
+    """Show the notes, passages, events or concepts that moved one prediction."""
     run(
-        lambda: clinray.explain(model, data, id, columns=pairs(column, "--column")),
+        lambda: clinray.explain(
+            model, data, id, correct=pairs(correct, "--correct"), columns=pairs(column, "--column")
+        ),
         summaries.explained,
         json,
     )
@@ -269,6 +275,7 @@ def embed(
 
 app.add_typer(operations.app)
 app.add_typer(acronyms.app, name="acronyms")
+app.add_typer(concepts.app, name="concepts")
 
 
 def main() -> None:

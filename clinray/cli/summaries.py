@@ -10,15 +10,19 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from clinray.acronyms.gold import Measured
+    from clinray.pipelines.annotate import Annotated
     from clinray.pipelines.answers import Audit, Current, Imported
     from clinray.pipelines.cohort import Built
     from clinray.pipelines.definitions import Defined
     from clinray.pipelines.demo import Demo
+    from clinray.pipelines.distill import Distilled
     from clinray.pipelines.embed import Embedded
     from clinray.pipelines.expand import Expanded
     from clinray.pipelines.expander import Taught
-    from clinray.pipelines.explain import Explained
+    from clinray.pipelines.explain import Explained, Explanation
+    from clinray.pipelines.extract import Extracted
     from clinray.pipelines.ingest import Ingested
+    from clinray.pipelines.judging import Judged
     from clinray.pipelines.mine import Mined
     from clinray.pipelines.promote import Champion
     from clinray.pipelines.queue import Exported
@@ -68,15 +72,20 @@ def registered(result: Registered) -> str:
 
 def explained(result: Explained) -> str:
     lines = []
-    for one in result.explanations:
-        called = "needs review" if one.prediction is None else f"called {one.prediction}"
-        lines.append(
-            f"{one.target}: {called}. The probability of {one.about} is {one.probability:.1%}."
-        )
+    for n, one in enumerate(result.explanations):
+        lines.append(f"{one.target}: {_called(one)}")
+        if result.uncorrected:
+            lines.append(f"Before the correction: {_called(result.uncorrected[n])}")
         for reason in one.reasons:
+            answer = f" [{reason.answer}: {reason.why}]" if reason.answer else ""
             quote = f": {reason.text!r}" if reason.text else ""
-            lines.append(f"  {reason.effect:+6.2f}  {reason.kind:<8} {reason.name}{quote}")
+            lines.append(f"  {reason.effect:+6.2f}  {reason.kind:<8} {reason.name}{answer}{quote}")
     return "\n".join([*lines, "Each figure is how far the log-odds would fall without that part."])
+
+
+def _called(one: Explanation) -> str:
+    called = "needs review" if one.prediction is None else f"called {one.prediction}"
+    return f"{called}. The probability of {one.about} is {one.probability:.1%}."
 
 
 def searched(result: Registered | Searched) -> str:
@@ -157,6 +166,51 @@ def measured(result: Measured) -> str:
     }
     unknown = _counts({"uses of acronyms that it does not know": result.unknown})
     return f"{result.uses:,} uses of {result.acronyms:,} acronyms.{unknown}\n{_shares(shares)}"
+
+
+def extracted(result: Extracted) -> str:
+    merged = _counts({"near-duplicates, kept as wordings": result.merged})
+    return (
+        f"Wrote {result.concepts:,} concepts.{merged}\nHave a clinician prune them: {result.file}"
+    )
+
+
+def annotated(result: Annotated) -> str:
+    others = {
+        "skipped as done": result.skipped,
+        "failed": result.failed,
+        "rejected": result.rejected,
+    }
+    share = f", judging {result.judged / result.pairs:.1%} of the pairs" if result.pairs else ""
+    done = f"Annotated {result.annotated:,}{share}.{_counts(others)}"
+    return f"{done}\nAnnotations: {result.annotations}"
+
+
+def judged(result: Judged) -> str:
+    lines = [
+        f"Of {result.pairs:,} pairs, {result.accuracy:.1%} are right; "
+        f"balanced accuracy is {result.balanced_accuracy:.3f}."
+    ]
+    for answer, counts in result.confusion.items():
+        lines.append(
+            f"  labelled {answer:<10}" + ", ".join(f"{n:,} {a}" for a, n in counts.items())
+        )
+    if result.threshold is not None:
+        lines.append(
+            f"A retrieval.threshold of {result.threshold:.2f} keeps 95% of the paraphrases."
+        )
+    return "\n".join([*lines, f"Answers: {result.file}"])
+
+
+def distilled(result: Distilled) -> str:
+    teacher = result.teacher_notes_a_second
+    return (
+        f"On {result.test_notes:,} unseen notes, its kappa with the teacher went from "
+        f"{result.before.kappa:.3f} to {result.after.kappa:.3f}.\n"
+        f"It judges {result.notes_a_second:.2f} notes a second"
+        f"{f', and the teacher {teacher:.2f}' if teacher else ''}.\n"
+        f"Use it with: --set judge.model={result.judge}"
+    )
 
 
 def exported(result: Exported) -> str:

@@ -2,7 +2,7 @@
 
 import platform
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
 import torch
 from torch import Tensor, nn
@@ -23,6 +23,14 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor, gelu: bool = False) -> Tenso
             return torch.ops.mkldnn._linear_pointwise(x, weight, bias, activation, [], form)
     x = functional.linear(x, weight, bias)
     return functional.gelu(x) if gelu else x
+
+
+def with_fast_products(model: nn.Module) -> nn.Module:
+    """Send another library's linear layers through `linear`."""
+    for layer in model.modules():
+        if type(layer) is nn.Linear and layer.bias is not None:
+            layer.forward = partial(linear, weight=layer.weight, bias=layer.bias)  # type: ignore[method-assign]
+    return model
 
 
 @cache

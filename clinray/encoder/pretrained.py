@@ -32,8 +32,8 @@ def import_encoder(settings: EncoderSettings, folder: Location) -> str:
 
 def _convert(settings: EncoderSettings, source: Path, folder: Path) -> str:
     name = settings.encoder
-    with _loading(name):
-        tokenizer, model = _load_tokenizer(source), _load_model(source)
+    with loading(name):
+        tokenizer, model = load_tokenizer(source), _load_model(source)
         prefix, suffix = _marks(tokenizer.backend_tokenizer)
     config = model.config
     shape = BertShape.of(config)
@@ -67,7 +67,7 @@ def _convert(settings: EncoderSettings, source: Path, folder: Path) -> str:
 
 
 @contextmanager
-def _loading(name: str) -> Iterator[None]:
+def loading(name: str) -> Iterator[None]:
     keep_private()
     from transformers import logging
 
@@ -99,7 +99,7 @@ def _load_model(source: Path) -> Any:
     return model
 
 
-def _load_tokenizer(source: Path) -> Any:
+def load_tokenizer(source: Path) -> Any:
     from transformers import AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)

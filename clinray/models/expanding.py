@@ -54,7 +54,7 @@ class Expanding:
     @property
     def pace(self) -> Pace:
         ours, theirs = expanding_pace(self.speller.expander), self.model.pace
-        return Pace(1 / (1 / ours.core + 1 / theirs.core), theirs.gpu and ours.core)
+        return Pace(1 / (1 / ours.core + 1 / theirs.core), theirs.gpu and ours.core, theirs.alone)
 
     def prepare(self, examples: pa.Table) -> pa.Table:
         return self.model.prepare(self.speller(examples))

@@ -28,12 +28,16 @@ class Reason:
     """`effect` is how far the class's log-odds fall without it. A passage's `start` and `end` are
     offsets into the note as the model saw it."""
 
-    kind: str  # note, passage, event or static
-    name: str  # the note's id, the event, or the static value
+    kind: str  # note, passage, event, static or concept
+    name: str  # the note's id, the event, the static value, or the statement
     effect: float
     start: int | None = None
     end: int | None = None
     text: str | None = None
+    # Of a concept.
+    answer: str | None = None
+    why: str | None = None
+    note_id: str | None = None
 
 
 class Explainer:

@@ -60,7 +60,7 @@ class Hierarchical:
                 if kind != "notes"
             },
             targets=lesson.labels.shape[1],
-            classes=lesson.n_classes,
+            classes=len(lesson.targets.classes),
             event_pooling=settings.event_pooling,
         )
         (folder / CONFIG).write_bytes(shape.model_dump_json().encode())

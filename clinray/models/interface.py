@@ -1,13 +1,15 @@
 """What every kind of model offers. Nothing above this package knows the kinds apart."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from clinray.cohorts.labels import Targets
 from clinray.runtime.files import Location
 from clinray.runtime.spool import places_of
 
@@ -18,13 +20,17 @@ class Lesson:
 
     index: pd.DataFrame  # `patient`, and each example's place
     labels: np.ndarray  # (examples, targets), with UNKNOWN where a reviewer answered only some
-    n_classes: int
+    targets: Targets
     inputs: tuple[str, ...]
     on_ray: bool
     work: Location
     # It outlives a failed run. Without one, the whole fit runs in this process.
     checkpoints: Location | None = None
     on_curves: Callable[[list[tuple[str, int, float]]], None] = lambda _: None
+    # Yields rows of an index and a predictor's numbers for them, from Ray if that pays.
+    run_over: Callable[["Predictor", pd.DataFrame], Iterable[tuple[pd.DataFrame, np.ndarray]]] = (
+        lambda *_: ()
+    )
 
     def blocks(self) -> list[pa.Table]:
         """Places, one block a bucket, so that no patient is in two. `number` is the row in
@@ -42,6 +48,7 @@ class Pace:
 
     core: float
     gpu: float | None = None
+    alone: bool = False  # it must run in one process
 
 
 class Predictor(Protocol):
@@ -83,10 +90,9 @@ class Reusing(Protocol):
 
 def model_class(kind: str) -> type[ModelKind]:
     # Imported on demand, so that a model on terms never waits for torch.
-    if kind == "hierarchical":
-        from clinray.models.hierarchical import Hierarchical
-
-        return Hierarchical
-    from clinray.models.sparse import Sparse
-
-    return Sparse
+    module, name = {
+        "hierarchical": ("hierarchical", "Hierarchical"),
+        "concepts": ("bottleneck", "Bottleneck"),
+        "ask": ("asking", "Asking"),
+    }.get(kind, ("sparse", "Sparse"))
+    return getattr(import_module(f"clinray.models.{module}"), name)

@@ -1,7 +1,8 @@
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
+from clinray.concepts.settings import AnnotatorSettings, JudgeSettings
 from clinray.runtime.settings import Settings
 from clinray.training.settings import TrainingSettings
 
@@ -42,11 +43,36 @@ class MlpSettings(TermSettings):
     epochs: int = Field(30, ge=1)
 
 
+class ConceptSettings(AnnotatorSettings, VocabularySettings):
+    kind: Literal["concepts"] = "concepts"
+    classifier: Literal["logistic", "boosting"] = "logistic"
+    c: float = Field(1, gt=0)
+    seed: int = Field(0, ge=0, lt=2**31)
+
+
+class AskSettings(VocabularySettings):
+    kind: Literal["ask"] = "ask"
+    judge: JudgeSettings
+    question: str | None = None
+    most_characters: int = Field(12_000, ge=1)
+    seed: int = Field(0, ge=0, lt=2**31)
+
+    @field_validator("judge")
+    @classmethod
+    def _is_a_server(cls, judge: JudgeSettings) -> JudgeSettings:
+        if judge.url is None:
+            raise ValueError("asking outright takes a language model. Set its url and model.")
+        return judge
+
+
 SparseSettings = NgramSettings | SvmSettings | MlpSettings
-ModelSettings = HierarchicalSettings | SparseSettings
+ModelSettings = HierarchicalSettings | SparseSettings | ConceptSettings | AskSettings
+READ_ONLY_NOTES = ("concepts", "ask")
 KINDS: dict[str, type[ModelSettings]] = {
     "hierarchical": HierarchicalSettings,
     "ngram": NgramSettings,
     "svm": SvmSettings,
     "mlp": MlpSettings,
+    "concepts": ConceptSettings,
+    "ask": AskSettings,
 }

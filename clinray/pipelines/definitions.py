@@ -4,15 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
-import pandas as pd
 import pyarrow as pa
 
 from clinray.acronyms.definitions import find_definitions
-from clinray.cohorts.recipe import Recipe
-from clinray.cohorts.settings import ExampleSettings
-from clinray.pipelines.reading import Reading
-from clinray.records.lists import table_of, within_budget
-from clinray.records.notes import NoteColumns
+from clinray.pipelines.notes import in_blocks, read_notes
+from clinray.records.lists import table_of
 from clinray.records.outputs import replacing
 from clinray.records.parts import write_part
 from clinray.runtime.files import Location, PathLike, locate
@@ -22,7 +18,6 @@ from clinray.runtime.storage import working_folder
 
 DEFINITIONS = pa.schema([(name, pa.string()) for name in ("note_id", "acronym", "sense")])
 CHARACTERS_A_SECOND = 20_000_000
-CHARACTERS_A_BLOCK = 16_000_000
 
 
 @dataclass(frozen=True)
@@ -49,24 +44,6 @@ def acronyms_definitions(
         if not blocks:
             write_part(DEFINITIONS.empty_table(), staging / "definitions", "0")
     return Defined(folder / "definitions", len(notes), found, len(rejected))
-
-
-def read_notes(
-    data: PathLike, work: Location, columns: Mapping[str, str] | None, as_written: bool = False
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The index of the notes that can be read, and of the others."""
-    recipe = Recipe(ExampleSettings(), as_written=as_written)
-    index = Reading.of(recipe, data, work, NoteColumns(), columns).examples()
-    return index[index["left_out"].isna()], index[index["left_out"].notna()]
-
-
-def in_blocks(notes: pd.DataFrame) -> list[pd.DataFrame]:
-    """The same in every run, and each within one bucket."""
-    return [
-        bucket.iloc[rows]
-        for _, bucket in notes.groupby("part")
-        for rows in within_budget(bucket["characters"].to_numpy(), CHARACTERS_A_BLOCK)
-    ]
 
 
 def _define(folder: Location, block: pa.Table) -> pa.Table:

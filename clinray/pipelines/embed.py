@@ -6,16 +6,13 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from clinray.cohorts.recipe import Recipe
-from clinray.cohorts.settings import ExampleSettings
 from clinray.encoder.chunks import CONFIG
 from clinray.encoder.pretrained import import_encoder
 from clinray.encoder.settings import EncoderSettings, Pooling
 from clinray.models.embedding import Embedder
 from clinray.pipelines.inference import run_over
-from clinray.pipelines.reading import Reading
+from clinray.pipelines.notes import index_notes
 from clinray.pipelines.rejects import record_rejects
-from clinray.records.notes import NoteColumns
 from clinray.records.outputs import claim
 from clinray.runtime.files import Location, PathLike, locate
 from clinray.runtime.storage import working_folder
@@ -51,7 +48,7 @@ def embed(
     given = {"encoder": encoder and str(encoder), "pooling": pooling, "chunk_tokens": chunk_tokens}
     settings = EncoderSettings.parse({k: v for k, v in given.items() if v is not None}, "embed")
     with working_folder() as work:
-        index = Reading.of(Recipe(ExampleSettings()), data, work, NoteColumns(), columns).examples()
+        index = index_notes(data, work, columns)
         fingerprint = import_encoder(settings, work / "encoder")
         config = json.loads((work / "encoder" / CONFIG).read_bytes())
         owner = {"job": "embed", **{key: config[key] for key in ("pooling", "chunk_tokens")}}

@@ -11,9 +11,10 @@ import pyarrow as pa
 from clinray.acronyms.expander import EXPANSIONS, USES, Expander
 from clinray.acronyms.gold import Measured, judge, measure, read_gold
 from clinray.acronyms.inventories import read_supplied
+from clinray.cohorts.inputs import EXAMPLES
 from clinray.models.expanding import Speller, expanding_pace
-from clinray.pipelines.definitions import read_notes
-from clinray.pipelines.inference import map_examples
+from clinray.pipelines.inference import map_examples, with_examples
+from clinray.pipelines.notes import read_notes
 from clinray.pipelines.rejects import write_rejects
 from clinray.records.lists import nest, unnest
 from clinray.records.outputs import replacing
@@ -80,7 +81,7 @@ def acronyms_evaluate(
 
 def spelt_out(speller: Speller, index: pd.DataFrame, folder: Location) -> pd.DataFrame:
     """`index`, with the places of its examples as the speller writes them."""
-    stages = _with_examples, partial(_spell, speller, folder)
+    stages = with_examples, partial(_spell, speller, folder)
     pace, places = expanding_pace(speller.expander), [index[["part", "offset"]][:0]]
     for rows, result in map_examples(stages, pace, index, "Expanding acronyms"):
         places.append(result.drop_columns("number").to_pandas().set_axis(rows.index))
@@ -110,10 +111,6 @@ def _by_note(block: pa.Table, uses: pd.DataFrame, schema: pa.Schema) -> pa.Table
     return pa.table({"number": block["number"], "uses": nest(rows.to_struct_array(), each)})
 
 
-def _with_examples(block: pa.Table) -> pa.Table:
-    return fetch(block).append_column("number", block["number"])
-
-
 def _spell(speller: Speller, folder: Location, examples: pa.Table) -> pa.Table:
-    places = stow(speller(examples.drop_columns("number")), folder)
+    places = stow(speller(examples.select(EXAMPLES.names)), folder)
     return pa.table({"number": examples["number"], **places})

@@ -1,11 +1,16 @@
-"""`explain`: the notes, passages, events and static values that moved one prediction."""
+"""`explain`: the notes, passages, events or concepts that moved one prediction."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
 
 from clinray.decisions.costs import REVIEW
-from clinray.models.explanations import Explainer, Reason
+from clinray.models.explanations import Example, Explainer, Reason
+from clinray.models.interface import Model
 from clinray.pipelines.reading import Reading
+from clinray.registry.bundle import Bundle
 from clinray.registry.versions import find_model
 from clinray.runtime.errors import UserError
 from clinray.runtime.files import PathLike
@@ -27,15 +32,24 @@ class Explanation:
 @dataclass(frozen=True)
 class Explained:
     explanations: list[Explanation]
+    uncorrected: list[Explanation] | None = None
 
 
 def explain(
-    model: PathLike, data: PathLike, example: str, *, columns: Mapping[str, str] | None = None
+    model: PathLike,
+    data: PathLike,
+    example: str,
+    *,
+    correct: Mapping[str, str] | None = None,
+    columns: Mapping[str, str] | None = None,
 ) -> Explained:
-    """Explain the example with this id, for each target. The result quotes its notes."""
+    """Explain the example with this id, for each target. The result quotes its notes.
+
+    For a model of concepts, `correct` gives some of them other answers. Nothing is stored.
+    """
     with working_folder() as work:
         bundle = find_model(model, work).bundle
-        task, classes = bundle.manifest.task, bundle.manifest.classes
+        task = bundle.manifest.task
         index = Reading.of(task.recipe, data, work, task.columns, columns).examples()
         row = index[index["example_id"] == str(example).strip()]
         if row.empty:
@@ -43,14 +57,40 @@ def explain(
         if row["left_out"].notna().all():
             raise UserError(f"That {task.unit} is not scored: {row['left_out'].iloc[0]}.")
         inputs, scorer = fetch(places_of(row)), bundle.model()
-        raw = scorer.predict(scorer.prepare(inputs))
-        explanations = []
-        for t, (target, policy) in enumerate(bundle.manifest.policies.items()):
-            calibrated, decision = policy.calibrator(raw[:, t])[0], policy.decide(raw[:, t])[0]
-            about = int(bundle.targets.spoken_of(calibrated))
-            reasons = Explainer(scorer, inputs.to_pylist()[0], t, about).reasons()
-            prediction = None if decision == REVIEW else classes[decision]
-            explanations.append(
-                Explanation(target, prediction, classes[about], float(calibrated[about]), reasons)
-            )
-    return Explained(explanations)
+        if task.model.kind == "concepts":
+            return _by_concepts(bundle, scorer, inputs.to_pylist()[0], correct or {})
+        if correct:
+            raise UserError("--correct changes a concept's answer, and this model has no concepts.")
+        reasons_of = partial(_by_taking_away, scorer, inputs.to_pylist()[0])
+        return Explained(_explanations(bundle, scorer.predict(scorer.prepare(inputs)), reasons_of))
+
+
+def _by_taking_away(model: Model, example: Example, target: int, called: int) -> list[Reason]:
+    return Explainer(model, example, target, called).reasons()
+
+
+def _by_concepts(
+    bundle: Bundle, model: Model, example: Example, corrections: Mapping[str, str]
+) -> Explained:
+    from clinray.models.contributions import Case  # it brings torch
+
+    case = Case(model, example)
+    as_judged = _explanations(bundle, case.raw, case.reasons)
+    if not corrections:
+        return Explained(as_judged)
+    case.correct(corrections)
+    return Explained(_explanations(bundle, case.raw, case.reasons), as_judged)
+
+
+def _explanations(
+    bundle: Bundle, raw: np.ndarray, reasons_of: Callable[[int, int], list[Reason]]
+) -> list[Explanation]:
+    explanations, classes = [], bundle.classes
+    for t, (target, policy) in enumerate(bundle.manifest.policies.items()):
+        calibrated, decision = policy.calibrator(raw[:, t])[0], policy.decide(raw[:, t])[0]
+        about = int(bundle.targets.spoken_of(calibrated))
+        prediction, chance = None if decision == REVIEW else classes[decision], calibrated[about]
+        explanations.append(
+            Explanation(target, prediction, classes[about], float(chance), reasons_of(t, about))
+        )
+    return explanations

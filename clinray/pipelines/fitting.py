@@ -2,6 +2,7 @@
 
 import uuid
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,9 @@ from clinray.cohorts.labels import UNKNOWN, Targets
 from clinray.cohorts.sampling import sample
 from clinray.cohorts.splits import draw
 from clinray.models.interface import Lesson, Model, model_class
-from clinray.models.settings import HierarchicalSettings, ModelSettings
+from clinray.models.settings import ConceptSettings, HierarchicalSettings, ModelSettings
 from clinray.models.sparse import Sparse
-from clinray.pipelines.inference import predict_all
+from clinray.pipelines.inference import predict_all, run_over
 from clinray.reports.metrics import at_prevalence, macro_auroc
 from clinray.runtime.errors import UserError
 from clinray.runtime.files import Location, remove_tree
@@ -45,7 +46,8 @@ class Fitter:
         return Lesson(
             index=chosen,
             labels=self.targets.numbers(chosen),
-            n_classes=len(self.targets.classes),
+            targets=self.targets,
+            run_over=partial(run_over, description="Judging" if "checkpoints" in rest else None),
             inputs=self.task.recipe.inputs,
             on_ray=worth_ray(chosen["characters"].sum() / Sparse.pace.core, aside=True),
             work=self.work,
@@ -61,7 +63,7 @@ class Fitter:
             return {}
         log.info("Fitting %d more times, to measure the spread.", len(runs))
         blocks, results = [pa.Table.from_pylist([run]) for run in runs], []
-        use_gpus = isinstance(self.task.model, HierarchicalSettings)
+        use_gpus = isinstance(self.task.model, HierarchicalSettings | ConceptSettings)
         with progress("Repeating", len(runs)) as show:
             for result in fan_out(self._repeat, blocks, on_ray=True, use_gpus=use_gpus):
                 results += result.to_pylist()

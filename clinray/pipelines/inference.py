@@ -55,6 +55,12 @@ def map_examples(
             show(done)
 
 
+def with_examples(block: pa.Table) -> pa.Table:
+    """A first stage that only fetches."""
+    examples = fetch(block)
+    return pa.table({name: t[name] for t in (block, examples) for name in t.column_names})
+
+
 def run_over(
     model: Predictor,
     index: pd.DataFrame,
@@ -85,7 +91,7 @@ def _plan(pace: Pace, characters: int, aside: bool) -> tuple[bool, float]:
         import torch
 
         here = pace.gpu if torch.cuda.is_available() else pace.core * torch.get_num_threads()
-    if not worth_ray(characters / here, aside=aside):
+    if pace.alone or not worth_ray(characters / here, aside=aside):
         return False, here
     cluster = connect()
     return True, pace.gpu if pace.gpu and cluster.gpus else pace.core * cpu_workers(cluster)[1]

@@ -18,7 +18,8 @@ from clinray.acronyms import corpus, senses
 from clinray.acronyms.jats import Broken, read_article
 from clinray.acronyms.rules import Rules
 from clinray.acronyms.uses import USES
-from clinray.pipelines.definitions import CHARACTERS_A_SECOND, in_blocks, read_notes
+from clinray.pipelines.definitions import CHARACTERS_A_SECOND
+from clinray.pipelines.notes import in_blocks, read_notes
 from clinray.records.lists import table_of
 from clinray.records.outputs import replacing
 from clinray.records.parts import write_part
@@ -196,7 +197,7 @@ def _take_stock(
     write_part(table_of(rejected, REJECTED), staging / "rejected", "0")
 
     counted, fewest = senses.count_spellings(_short_columns(parts)), rules.fewest_articles
-    spellings = senses.merge_spellings(rules.commonest(counted), fewest)
+    spellings = senses.merge_spellings(rules.commonest(counted), fewest, rules.as_published)
     sample = senses.sample_uses(_short_columns(parts), spellings)
     inventory = senses.inventory(spellings, sample, fewest)
     sample = sample.assign(sense=sample["number"].map(inventory["sense"])).dropna(subset="sense")

@@ -1,6 +1,6 @@
 """`review export`: the cases that wait for a person, with their notes and telling passages."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from clinray.cohorts.settings import KINDS_OF_INPUT
 from clinray.models.explanations import PASSES, Explainer
-from clinray.models.interface import Model, Pace
+from clinray.models.interface import Model
 from clinray.pipelines.answers import case_keys, refuse_to_overwrite
-from clinray.pipelines.inference import map_examples
+from clinray.pipelines.inference import map_examples, with_examples
 from clinray.pipelines.reading import Reading
 from clinray.records.outputs import claim
 from clinray.records.results import QUEUED, REVIEW_LOCK, Results
@@ -25,7 +25,7 @@ from clinray.runtime.spool import fetch, places_of
 from clinray.runtime.storage import working_folder
 
 AUDIT = 0.02
-PASSAGES_SHOWN = 3
+PASSAGES_SHOWN, CONCEPTS_SHOWN = 3, 12
 SAME_INPUT = ["example_id", "input_hash"]
 
 
@@ -135,24 +135,42 @@ def _passages(bundle: Bundle, rows: pd.DataFrame) -> pd.Series:
     model, targets = bundle.model(), bundle.targets
     chances = rows[[f"p_{name}" for name in bundle.classes]].to_numpy()
     asked = rows.assign(t=rows["target"].map(targets.names.index), about=targets.spoken_of(chances))
-    pace = Pace(model.pace.core / PASSES, model.pace.gpu and model.pace.gpu / PASSES)
-    stages = _fetch_asked, partial(_quote, model, bundle.classes)
+    kind = bundle.manifest.task.model.kind
+    if kind == "ask":  # it would cost a call for every sentence
+        return pd.Series("", rows.index)
+    passes, lines = (1, _concepts) if kind == "concepts" else (PASSES, _sentences)
+    pace = replace(
+        model.pace, core=model.pace.core / passes, gpu=model.pace.gpu and model.pace.gpu / passes
+    )
+    stages = with_examples, partial(_quote, partial(lines, model), bundle.classes)
     quoted = map_examples(stages, pace, asked, "Finding passages", ["t", "about"])
     return pd.concat(pd.Series(result["passages"], done.index) for done, result in quoted)
 
 
-def _fetch_asked(block: pa.Table) -> pa.Table:
-    examples = fetch(block)
-    return pa.table({name: t[name] for t in (block, examples) for name in t.column_names})
+def _sentences(model: Model, case: dict) -> list[tuple[float, str]]:
+    passages = Explainer(model, case, case["t"], case["about"]).passages()[:PASSAGES_SHOWN]
+    return [(passage.effect, f": {passage.text}") for passage in passages]
 
 
-def _quote(model: Model, classes: tuple[str, ...], block: pa.Table) -> pa.Table:
-    cells = []
-    for case in block.to_pylist():
-        passages = Explainer(model, case, case["t"], case["about"]).passages()[:PASSAGES_SHOWN]
-        about = classes[case["about"]]
-        lines = (f"{'For' if p.effect > 0 else 'Against'} {about}: {p.text}" for p in passages)
-        cells.append("\n".join(lines))
+def _concepts(model: Model, case: dict) -> list[tuple[float, str]]:
+    from clinray.models.contributions import Case  # it brings torch
+
+    reasons = Case(model, case).reasons(case["t"], case["about"])[:CONCEPTS_SHOWN]
+    return [
+        (r.effect, f" ({r.effect:+.2f}): {r.name} [{r.answer}]" + f' "{r.text}"' * bool(r.text))
+        for r in reasons
+        if r.effect
+    ]
+
+
+def _quote(lines: Callable[[dict], list], classes: tuple[str, ...], block: pa.Table) -> pa.Table:
+    cells = [
+        "\n".join(
+            f"{'For' if effect > 0 else 'Against'} {classes[case['about']]}{line}"
+            for effect, line in lines(case)
+        )
+        for case in block.to_pylist()
+    ]
     return pa.table({"number": block["number"], "passages": cells})
 
 

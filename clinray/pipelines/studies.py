@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,7 +21,7 @@ from clinray.reports.population import leak_audit, population_table, subgroups
 from clinray.runtime.progress import log
 
 MOST_ABLATED = 2000
-TOP_TERMS = 8
+TOP_TERMS, TOP_CONCEPTS = 8, 12
 
 
 def describe(cohort: Cohort, targets: Targets) -> Study:
@@ -79,6 +80,22 @@ def top_terms(regression: Sparse, targets: Targets) -> dict[str, dict[str, list[
             for kind, rows in terms.assign(weight=weight).groupby("kind", sort=False)
         }
         for label, weight in by_label.items()
+    }
+
+
+def top_concepts(model: Any, targets: Targets) -> dict[str, list[tuple[str, float, float]]]:
+    """Of a concept model: for each label or, where no class is the positive one, each class."""
+    importance, shares = model.importance()
+    by_label = dict(zip(targets.classes, importance[:, 0].T, strict=True))
+    if targets.two_sided:
+        by_label = dict(zip(targets.names, importance[:, :, 1].T, strict=True))
+    return {
+        label: [
+            (model.concepts[n].statement, float(figures[n]), float(shares[n]))
+            for n in np.argsort(-abs(figures))[:TOP_CONCEPTS]
+            if figures[n]
+        ]
+        for label, figures in by_label.items()
     }
 
 

@@ -14,13 +14,14 @@ from clinray.acronyms.expander import NONE_PRIOR
 from clinray.acronyms.inventories import join_senses, read_senses, read_supplied, senses_of
 from clinray.acronyms.lesson import Lesson
 from clinray.acronyms.phrases import MOST_OF_A_NAME, Words
-from clinray.acronyms.senses import MOST_CONTEXTS, sense_key
+from clinray.acronyms.senses import MOST_CONTEXTS
 from clinray.acronyms.settings import ExpanderSettings, SharedSettings
 from clinray.acronyms.spotting import Lexicon, key_of, lexicon_of, reach_of, sides
+from clinray.acronyms.wordings import sense_key
 from clinray.cohorts.splits import draw
 from clinray.encoder.chunks import Chunker
 from clinray.encoder.pretrained import import_encoder
-from clinray.pipelines.definitions import in_blocks, read_notes
+from clinray.pipelines.notes import in_blocks, read_notes
 from clinray.records.outputs import read_manifest
 from clinray.runtime.errors import UserError
 from clinray.runtime.files import Location, PathLike, files_under, locate, open_parquet

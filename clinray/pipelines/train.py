@@ -7,10 +7,11 @@ from typing import Any
 
 from clinray.cohorts.cohort import Cohort, check_trainable, fingerprint
 from clinray.cohorts.labels import Targets, find_targets
+from clinray.concepts.lists import read_concepts
 from clinray.decisions.cuts import LimitsNotMet
 from clinray.encoder.hub import find_encoder
 from clinray.models.interface import Lesson, Model
-from clinray.models.settings import HierarchicalSettings, NgramSettings
+from clinray.models.settings import ConceptSettings, HierarchicalSettings, NgramSettings
 from clinray.models.sparse import Sparse
 from clinray.pipelines import studies
 from clinray.pipelines.checkpoints import checkpoints
@@ -76,7 +77,7 @@ def train(
             models, regression = _fit_both(settings, lesson, work)
             held_out = studies.hold_out(cohort.index.query("split != 'train'"), targets, models)
             held_out.save(work / "bundle" / SCORES)
-            findings = {
+            findings: dict[str, Any] = {
                 "top_terms": studies.top_terms(regression, targets),
                 "ablation": studies.ablation(
                     models["model"], lesson.inputs, cohort.split("test"), targets
@@ -84,6 +85,8 @@ def train(
                 "repeats": fitter.repeats(),
                 "reference": reference,
             }
+            if isinstance(settings.model, ConceptSettings):
+                findings["concepts"] = studies.top_concepts(models["model"], targets)
             study = study.model_copy(update=findings)
             remember_patients(run.id, cohort.with_reviewed.query("split != 'test'")["patient"])
             try:
@@ -106,6 +109,8 @@ def _settled(task: Task, cohort: Cohort, targets: Targets) -> Task:
             raise UserError(f"No training example has {kind}. Remove it from `inputs`.")
     if isinstance(task.model, HierarchicalSettings) and "notes" in inputs:
         find_encoder(task.model.encoder)
+    if isinstance(task.model, ConceptSettings):
+        read_concepts(task.model.concepts)
 
     sizes = ", ".join(f"{n:,} {split}" for split, n in cohort.index["split"].value_counts().items())
     log.info("Examples: %s. Inputs: %s.%s", sizes, ", ".join(inputs), cohort.tell_left_out())

@@ -22,7 +22,7 @@ RESULTS = {
     "cohort": ("examples", "excluded"),
     "definitions": ("definitions",),
     "expand": ("expansions", "rejected"),
-    "annotate": ("answers", "rejected"),
+    "annotate": ("annotations", "rejected", "annotator.json", "speed.json"),
     "mine": ("senses.csv", "contexts", "rejected"),
     "ingest": tuple(SCHEMAS),
 }

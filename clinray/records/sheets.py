@@ -10,7 +10,7 @@ import pandas as pd
 
 from clinray.records.columns import Wanted
 from clinray.records.delimited import delimited_rows, find_header
-from clinray.records.tables import DELIMITED, LONGEST_CELL, read_whole
+from clinray.records.tables import DELIMITED, LONGEST_CELL, column_names, read_whole
 from clinray.runtime.errors import UserError
 from clinray.runtime.files import Location, stat
 
@@ -45,8 +45,7 @@ def read_sheet(file: Location, wanted: Wanted) -> pd.DataFrame:
     """The wanted columns as text, with `file` and `row`."""
     if not file.is_file() or file.suffix.lower() not in (*DELIMITED, ".xlsx"):
         raise UserError(f"{file} is not a CSV or .xlsx file. Check the path, or save it as one.")
-    is_workbook = file.suffix.lower() == ".xlsx"
-    texts = _worksheets(_content(file), file) if is_workbook else [read_text(file)]
+    texts = _texts(file)
     # People add sheets of their own, and split the rows among several.
     ours = [n for n, text in enumerate(texts) if _has_columns(text, wanted)] or [0]
     rows = [
@@ -63,6 +62,24 @@ def read_small_table(file: Location, wanted: Wanted) -> pd.DataFrame:
     if file.suffix.lower() in (*DELIMITED, ".xlsx") and file.is_file():
         return read_sheet(file, wanted)
     return read_whole(file, wanted).to_pandas().assign(file=str(file))
+
+
+def read_every_column(file: Location, wanted: Wanted) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The table under its own header, and the same rows as `read_small_table` gives them."""
+    rows = read_small_table(file, wanted)
+    if file.suffix.lower() in (*DELIMITED, ".xlsx"):
+        headers = (find_header(_lines(text), wanted)[1] for text in _texts(file))
+        header = max(headers, key=wanted.count_in)
+    else:
+        header = column_names(file, wanted)
+    names = {f"column {n}": name for n, name in enumerate(header) if name.strip()}
+    table = read_small_table(file, Wanted(wanted.required, tuple(names), names))
+    return table[list(names)].rename(columns=names), rows
+
+
+def _texts(file: Location) -> list[str]:
+    is_workbook = file.suffix.lower() == ".xlsx"
+    return _worksheets(_content(file), file) if is_workbook else [read_text(file)]
 
 
 def read_text(file: Location) -> str:

@@ -15,6 +15,7 @@ class Study(Settings):
     reviewed: int = 0  # training examples from people's answers
     reference: Reference | None = None  # for drift; a bundle's study has one
     top_terms: dict[str, dict[str, list[str]]] = {}  # by label, then by kind of input
+    concepts: dict[str, list[tuple[str, float, float]]] = {}  # by label: importance, and share
     ablation: dict[str, float] = {}  # the AUROC with some kinds of input hidden
     repeats: dict[str, dict[str, list[float]]] = {}  # by seeds or folds, then by figure
 

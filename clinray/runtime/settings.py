@@ -47,6 +47,19 @@ class Settings(BaseModel):
             raise UserError("\n".join(faults)) from None
 
 
+def nested(given: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`given`, changed in place by dotted keys such as `model.epochs`."""
+    for key, value in changes.items():
+        *sections, last = key.split(".")
+        section = given
+        for name in sections:
+            if not isinstance(section.get(name), dict):
+                section[name] = {}
+            section = section[name]
+        section[last] = value
+    return given
+
+
 def _explain(fault: Mapping[str, Any], source: str) -> str:
     key = ".".join(map(str, fault["loc"]))
     message = {

@@ -7,9 +7,12 @@ from typing import Any
 
 import yaml
 
+from clinray.concepts.lists import starter_lists
+from clinray.concepts.settings import AnnotatorSettings
 from clinray.models.settings import KINDS
 from clinray.runtime.errors import UserError, did_you_mean
 from clinray.runtime.files import Location, PathLike, locate, stat
+from clinray.runtime.settings import nested
 from clinray.tasks.task import Task
 
 LARGEST_FILE = 1_000_000
@@ -60,17 +63,21 @@ def load_task(task: PathLike, changes: Mapping[str, Any] | None = None) -> Task:
             *kind.model_fields
         }
         given["model"] = {k: v for k, v in given["model"].items() if k not in foreign}
-    for key, value in changes.items():
-        *sections, last = key.split(".")
-        section = given
-        for name in sections:
-            if not isinstance(section.get(name), dict):
-                section[name] = {}
-            section = section[name]
-        section[last] = value
+    nested(given, changes)
     _anchor(given, Path.cwd())
     # A section with nothing under it means its defaults.
     return Task.parse({key: value for key, value in given.items() if value is not None}, str(path))
+
+
+def load_judging(concepts: PathLike, changes: Mapping[str, Any] | None) -> AnnotatorSettings:
+    """From a list of concepts, or from a task file whose model has one."""
+    changes = {key.removeprefix("model."): value for key, value in (changes or {}).items()}
+    if not str(concepts).lower().endswith((".yaml", ".yml")):
+        return AnnotatorSettings.parse(nested({"concepts": str(concepts)}, changes), "--set")
+    model = load_task(concepts, {f"model.{key}": value for key, value in changes.items()}).model
+    if not isinstance(model, AnnotatorSettings):
+        raise UserError(f"The model of {concepts} has no concepts. Set model.kind to concepts.")
+    return model
 
 
 def read_yaml(path: Location) -> Any:
@@ -97,11 +104,19 @@ def _anchor(given: dict[str, Any], folder: Location) -> None:
     if isinstance(label, dict) and isinstance(label.get("file"), str | Path):
         label["file"] = str(_from(folder, str(label["file"])))
     # These may also be names.
-    for section, key in ((given, "expander"), (model, "encoder")):
+    judge, retrieval = (isinstance(model, dict) and model.get(k) for k in ("judge", "retrieval"))
+    for section, key in (
+        (given, "expander"),
+        (model, "encoder"),
+        (model, "concepts"),
+        (retrieval, "encoder"),
+        (isinstance(judge, dict) and not judge.get("url") and judge, "model"),
+    ):
         if isinstance(section, dict) and isinstance(section.get(key), str | Path):
             is_uri = re.match(r"(?!s3a?:)\w+:/", str(section[key]))
+            is_file = key == "concepts" and section[key] not in starter_lists()
             beside = None if is_uri else _from(folder, str(section[key]))
-            section[key] = str(beside if beside and beside.exists() else section[key])
+            section[key] = str(beside if beside and (beside.exists() or is_file) else section[key])
 
 
 def _from(folder: Location, path: str) -> Location:

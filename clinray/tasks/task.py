@@ -12,7 +12,7 @@ from clinray.cohorts.splits import SplitSettings
 from clinray.decisions.costs import Costs
 from clinray.decisions.limits import Limits
 from clinray.decisions.policy import Fixed
-from clinray.models.settings import KINDS, HierarchicalSettings, ModelSettings
+from clinray.models.settings import KINDS, READ_ONLY_NOTES, HierarchicalSettings, ModelSettings
 from clinray.records.notes import NoteColumns
 from clinray.runtime.errors import did_you_mean
 from clinray.runtime.settings import Settings
@@ -65,8 +65,18 @@ class Task(ExampleSettings):
             raise ValueError(f"unknown kind '{kind}'.{cure}")
         return KINDS[kind].model_validate(given)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _a_judge_reads_notes(cls, given: Any) -> Any:
+        model = given.get("model") if isinstance(given, dict) else None
+        if isinstance(model, dict) and str(model.get("kind")).lower() in READ_ONLY_NOTES:
+            return {"inputs": ["notes"], **given}
+        return given
+
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
+        if self.model.kind in READ_ONLY_NOTES and self.recipe.inputs != ("notes",):
+            raise ValueError(f"the kind {self.model.kind} reads notes alone. Remove `inputs`.")
         if self.recipe.moment.at == "first_order" and not self.label.drugs:
             raise ValueError("predict.at: first_order needs label.drugs.")
         if self.decide.upper is not None and self.limits.given:

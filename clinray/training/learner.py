@@ -50,7 +50,7 @@ class Learner:
         self.dtype = devices.mixed_precision(device) if mixed else torch.float32
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
         self.optimizer = torch.optim.AdamW(self._parameter_groups(encoder), fused=True)
-        self.gradients = _one_buffer(list(self.network.parameters()))
+        self.gradients = _one_buffer([p for p in self.network.parameters() if p.requires_grad])
 
     def step(self, number: int, rows: np.ndarray) -> Tensor:
         """Learn from one batch. Returns this worker's part of its mean loss."""
@@ -81,18 +81,20 @@ class Learner:
         return self.team.add_up(total).item()
 
     def weights(self) -> dict[str, Tensor]:
-        return {name: t.to("cpu", copy=True) for name, t in self.network.state_dict().items()}
+        """Without the frozen ones, which `build` gives again."""
+        frozen = {name for name, p in self.network.named_parameters() if not p.requires_grad}
+        tensors = self.network.state_dict().items()
+        return {name: t.to("cpu", copy=True) for name, t in tensors if name not in frozen}
 
     def state(self) -> dict[str, Any]:
-        return {name: part.state_dict() for name, part in self._stateful().items()}
+        rest = {"optimizer": self.optimizer.state_dict(), "scaler": self.scaler.state_dict()}
+        return {"network": self.weights(), **rest}
 
     def restore(self, state: dict[str, Any]) -> None:
-        for name, part in self._stateful().items():
-            if state[name]:
-                part.load_state_dict(state[name])
-
-    def _stateful(self) -> dict[str, Any]:
-        return {"network": self.network, "optimizer": self.optimizer, "scaler": self.scaler}
+        self.network.load_state_dict(self.network.state_dict() | state["network"])
+        self.optimizer.load_state_dict(state["optimizer"])
+        if state["scaler"]:
+            self.scaler.load_state_dict(state["scaler"])
 
     def _losses(self, rows: np.ndarray) -> Iterator[Tensor]:
         """This worker's terms of the mean loss over `rows`, as many at once as memory allows."""
@@ -113,7 +115,8 @@ class Learner:
             peaks["encoder"] = self.settings.learning_rate or RATE_TIMES_WIDTH / encoder.width
         groups = defaultdict(list)
         for name, parameter in self.network.named_parameters():
-            groups[name.partition(".")[0], parameter.ndim > 1].append(parameter)
+            if parameter.requires_grad:
+                groups[name.partition(".")[0], parameter.ndim > 1].append(parameter)
         return [
             {
                 "params": group,

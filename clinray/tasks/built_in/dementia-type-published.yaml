@@ -16,8 +16,8 @@ label:
       icd10: [F02*, F03*, G3101, G3109, G3183]
   otherwise: none
 mask: [alzheimer*, vascular dementia, multi-infarct dementia, dement*, lewy body, lewy bodies]
-# This is the study's n-gram baseline.
-model: {kind: ngram, longest_ngram: 3, weighting: binary, c: 1}
+# The study had GPT-4 judge its own list, which is from a textbook. See docs/concepts.md.
+model: {kind: concepts, concepts: dementia, retrieval: {sentences: 2}}
 balance: {most_per_class: {vascular: 213, alzheimers: 1087, other: 2650, none: 3500}}
 splits: {calibration: 0.05, test: 0.05}
 # Examples only. Set your own.

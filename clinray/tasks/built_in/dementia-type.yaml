@@ -16,6 +16,7 @@ label:
       icd10: [F02*, F03*, G3101, G3109, G3183]
   otherwise: none
 mask: [alzheimer*, vascular dementia, multi-infarct dementia, dement*, lewy body, lewy bodies]
+model: {kind: concepts, concepts: dementia}
 balance: {most_per_class: {none: 3500}}
 # Examples only. Set your own.
 costs: {false_positive: 10, false_negative: 5, review: 1}

@@ -18,8 +18,8 @@ mask: [
   portal hypertensi*, portal htn,
 ]
 balance: {most_per_class: {none: 1500}}
-# This is the study's n-gram baseline.
-model: {kind: ngram, longest_ngram: 3, weighting: binary, c: 1}
+# The study had GPT-4 judge its own list, which is from a textbook. See docs/concepts.md.
+model: {kind: concepts, concepts: liver-disorders, retrieval: {sentences: 2}}
 splits: {calibration: 0.1, test: 0.1}
 # Examples only. Set your own.
 costs: {false_positive: 10, false_negative: 5, review: 1}

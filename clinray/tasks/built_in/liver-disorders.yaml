@@ -17,6 +17,7 @@ mask: [
   alcoholic cirrhosis, etoh cirrhosis, cirrho*, hepatic encephalopathy, encephalopath*,
   portal hypertensi*, portal htn,
 ]
+model: {kind: concepts, concepts: liver-disorders}
 balance: {most_per_class: {none: 1500}}
 # Examples only. Set your own.
 costs: {false_positive: 10, false_negative: 5, review: 1}

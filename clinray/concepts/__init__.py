@@ -1,0 +1,1 @@
+"""Clinical concepts: lists of them, judges, retrieval and distillation."""

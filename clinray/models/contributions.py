@@ -1,0 +1,67 @@
+"""A concept model's own account of one case: each answer, its effect, and its quote."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from clinray.cohorts.inputs import EXAMPLES
+from clinray.concepts.verdicts import ANSWERS
+from clinray.models.bottleneck import Bottleneck
+from clinray.models.expanding import Expanding
+from clinray.models.explanations import Example, Reason
+from clinray.models.interface import Model
+from clinray.runtime.errors import UserError, did_you_mean
+
+
+class Case:
+    def __init__(self, model: Model, example: Example) -> None:
+        inner = model.model if isinstance(model, Expanding) else model
+        assert isinstance(inner, Bottleneck)
+        self.bottleneck = inner
+        features = model.prepare(pa.Table.from_pylist([example], EXAMPLES))
+        self.ids, self.notes = example["note_ids"], features["notes"][0].as_py()
+        (self.findings,) = self.bottleneck.answering.findings(features)
+        (self.answers,) = self.bottleneck.answering.answers([self.findings])
+        self.corrected: set[int] = set()
+
+    @property
+    def raw(self) -> np.ndarray:
+        return self.bottleneck.probabilities(self.answers[None])
+
+    def correct(self, corrections: Mapping[str, str]) -> None:
+        """Each key is a concept's statement, or a part of it that no other has."""
+        statements = [concept.statement for concept in self.bottleneck.concepts]
+        for name, answer in corrections.items():
+            named = name.casefold().rstrip(".")
+            exact = [
+                n for n, c in enumerate(self.bottleneck.concepts) if c.finding.casefold() == named
+            ]
+            found = exact or [n for n, text in enumerate(statements) if named in text.casefold()]
+            if len(found) != 1:
+                cure = did_you_mean(name, [statements[n] for n in found] or statements)
+                raise UserError(f"--correct: '{name}' fits {len(found)} concepts.{cure} Name one.")
+            if answer.lower() not in ANSWERS:
+                raise UserError(f"--correct: an answer is yes, uncertain or no, not '{answer}'.")
+            self.answers[found[0]] = ANSWERS.index(answer.lower())
+            self.corrected.add(found[0])
+
+    def reasons(self, target: int, called: int) -> list[Reason]:
+        """Every concept that the notes mention or that was corrected, the strongest first."""
+        effects, reasons = self.bottleneck.weighing.effects(self.answers)[:, target, called], []
+        for number in sorted({*self.findings, *self.corrected}, key=lambda n: -abs(effects[n])):
+            why, quote = "corrected", dict[str, Any]()
+            if number not in self.corrected:
+                verdict, place = self.findings[number]
+                why = str(verdict.reason)
+                for start, end in verdict.quotes[:1]:
+                    text = self.notes[place][start:end]
+                    quote = {"note_id": self.ids[place], "start": start, "end": end, "text": text}
+            statement, answer = (
+                self.bottleneck.concepts[number].statement,
+                ANSWERS[self.answers[number]],
+            )
+            effect = float(effects[number])
+            reasons.append(Reason("concept", statement, effect, answer=answer, why=why, **quote))
+        return reasons
