@@ -7,6 +7,7 @@ import mlflow
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from mock_judge import mock_judge
@@ -18,11 +19,13 @@ import clinray
 from clinray import UserError
 from clinray.concepts.annotator import Annotator
 from clinray.concepts.assertion import assertion_at, premises_of
+from clinray.concepts.entailment import load_classifier, logits_of, tokenized
 from clinray.concepts.extraction import by_rules
 from clinray.concepts.lists import Concept, read_concepts, starter_lists
 from clinray.concepts.mentions import Index, mentions
 from clinray.concepts.sentences import LONGEST, sentences_of
-from clinray.concepts.settings import JudgingSettings
+from clinray.concepts.settings import LOCAL_JUDGE, JudgingSettings
+from clinray.encoder.hub import find_encoder
 from clinray.models import weighing
 from clinray.models.settings import ConceptSettings
 from clinray.pipelines.demo import ENCODER
@@ -61,6 +64,24 @@ def test_the_default_judge_on_paraphrases_hedges_and_relatives(tmp_path, cli):
         ("Call if any of the following are noted: pain, fever.", "hypothetical"),
         ("Her twin sister had fever.", "said of a relative"),
         ("Her sister noticed a fever.", "stated"),
+        ("Fever with negative cultures.", "stated"),
+        ("Fever is present and cultures are negative.", "stated"),
+        ("Fever has not resolved.", "stated"),
+        ("Fever: no source yet.", "stated"),
+        ("Fever (-)", "denied"),
+        ("Any fever? No.", "denied"),
+        ("Fever was never seen.", "denied"),
+        ("Family history is positive for fever.", "said of a relative"),
+        ("Her mother is 80 and has fever.", "said of a relative"),
+        ("He says his mother had fever.", "said of a relative"),
+        ("Mother reportedly had fever.", "said of a relative"),
+        ("Her mother died, and she has fever.", "stated"),
+        ("He is not complaining of fever.", "denied"),
+        ("Rigors, likely due to fever.", "suggested"),
+        ("No weight change, fever, or chills.", "denied"),
+        ("Soft, not tender, warm with fever.", "stated"),
+        ("No distress, fever present.", "stated"),
+        ("Admitted in May with fever.", "stated"),
     ],
 )
 def test_assertions(text, reason):
@@ -80,6 +101,42 @@ def test_sentences_run_over_wrapped_lines_and_know_their_section():
         ("Mother: gout.", True),
         ("Plan: take 2.5 mg b.i.d. with\nfood.", False),
     ]
+
+
+@pytest.mark.parametrize(
+    ("note", "last", "family"),
+    [
+        ("FAMILY HISTORY: None.\nEXAMINATION\nHas gout.", "Has gout.", False),
+        ("Family history: none. The patient has gout.", "The patient has gout.", False),
+        ("Family/Social History: drinks.", "Family/Social History: drinks.", False),
+        ("FAMILY HISTORY:\n\nAunt: gout.\nDiabetes.", "Diabetes.", True),
+        ("FAMILY HISTORY\nGout.", "Gout.", True),
+        ("Well. No H. pylori or gout.", "No H. pylori or gout.", False),
+        ("No fever at 9 a.m. Has gout.", "Has gout.", False),
+        ("Denies\nCOPD.", "Denies\nCOPD.", False),
+        ("Invasion:\r\n\r\nNot identified", "Invasion:\r\n\r\nNot identified", False),
+        ("Any falls? No.", "Any falls? No.", False),
+    ],
+)
+def test_the_last_sentence(note, last, family):
+    start, end, found = sentences_of(note)[-1]
+    assert (note[start:end], found) == (last, family)
+
+
+def test_near_misses_are_no_mentions():
+    assert not any(mentions("Non-invasive carcinoma", Concept(statement="invasive carcinoma")))
+    assert not any(mentions("Uses a walking aid", Concept(statement="AIDS")))
+
+
+def test_leaving_out_far_distances_changes_no_logit():
+    tokenizer, model = load_classifier(find_encoder(LOCAL_JUDGE), "judge")
+    pairs = [("She is yellow. " * n, "There is jaundice.") for n in (1, 40, 80)]
+    encoded = tokenized(tokenizer, pairs)
+    with torch.no_grad():
+        for n, pair in enumerate(pairs):
+            expected = model(**tokenizer(*pair, return_tensors="pt")).logits[:, [1, 2, 0]]
+            found = logits_of(tokenizer, model, encoded, np.array([n]))
+            torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
 
 
 WORDS = [*" \n.,:;?()", " no ", " may be ", " mother ", " fever", " Icteric", " but ", "x" * 400]
@@ -136,6 +193,8 @@ pruritus (itching of the skin). Patients may later develop jaundice or weight ga
     assert concepts["pruritus"].definition == "itching of the skin"
     with pytest.raises(UserError, match="may have been edited"):
         clinray.concepts_extract(tmp_path / "book.md", result.file)
+    found = by_rules("It causes loss of appetite or weight.")
+    assert [concept.finding for concept in found] == ["loss of appetite", "loss of weight"]
     assert not list(by_rules("Nothing is listed here."))
 
 

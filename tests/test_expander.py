@@ -95,6 +95,8 @@ def test_a_definition_in_the_note_wins(expander, save):
     found = expand("expander/1", [text], save)
     assert found["sense"].tolist() == ["morphine sulfate", "zone nurse"] * 2
     assert not found["needs_review"].any()
+    remarks = expand("expander/1", ["MS (mild symptoms).", "MS (mitral stenosis)."], save)
+    assert remarks["needs_review"].tolist() == [True, False]
 
 
 def test_words_in_capitals_are_left_alone(expander, save):

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import requests
 from mock_judge import by_last_word, mock_judge
-from servers import free_port, program
+from servers import free_ports, program
 
 import clinray
 from clinray import UserError
@@ -131,7 +131,7 @@ def test_a_refusal_or_no_server_stops_the_run(judge, annotate):
     with pytest.raises(UserError, match="CLINRAY_JUDGE_KEY"):
         annotate()
     with pytest.raises(UserError, match="Cannot reach"):
-        annotate("other", url=f"http://127.0.0.1:{free_port()}/v1", retries=0)
+        annotate("other", url=f"http://127.0.0.1:{free_ports(1)[0]}/v1", retries=0)
 
 
 def test_a_proxy_sees_no_note(judge, annotate, monkeypatch):
@@ -155,13 +155,21 @@ def test_another_host_must_be_named(url):
     assert JudgeSettings.parse(named, "task").url
 
 
-def test_asking_outright(judge, labelled, task_file, save):
+def test_asking_outright(judge, labelled, task_file, save, tmp_path):
     sick = labelled["heart_failure"].astype(bool)
     notes = save(labelled.assign(text=labelled["text"] + sick.map({True: " XX", False: ""})))
     judge.reply = lambda asked: {"answer": "yes" if asked["notes"].endswith("XX") else "no"}
     model = json.dumps({"kind": "ask", "judge": {"url": judge.url, "model": "mock"}})
     assert clinray.train(task_file("asked", model), notes).metrics["test_auroc"] == 1
     assert judge.asked[0]["question"] == "Does the patient have heart failure?"
+
+    new = save("note_id,text\na,One XX\nb,Two\n", "new.csv")
+    judge.reply = lambda asked: "?" if asked["notes"] == "Two" else {"answer": "yes"}
+    night = clinray.score("asked/1", new, tmp_path / "scored")
+    assert (night.scored, night.pending) == (1, 1) and "unanswered" in night.alarm
+    judge.reply = lambda _: {"answer": "no"}
+    night = clinray.score("asked/1", new, tmp_path / "scored")
+    assert (night.scored, night.skipped, night.pending) == (1, 1, 0)
 
 
 def test_a_language_model_extracts(judge, save, tmp_path):
@@ -176,7 +184,7 @@ def test_a_language_model_extracts(judge, save, tmp_path):
 
 @pytest.mark.skipif("GGUF" not in os.environ, reason="needs GGUF, the file of a small chat model")
 def test_against_llama_cpp(annotate):
-    port = free_port()
+    port = free_ports(1)[0]
     command = [
         program("llama-server"),
         "-m",

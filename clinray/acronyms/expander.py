@@ -18,6 +18,7 @@ from clinray.acronyms.inventories import LISTED, find_sense
 from clinray.acronyms.lesson import Reader, reader_class
 from clinray.acronyms.spotting import Lexicon, context, key_of, sides
 from clinray.acronyms.uses import singular
+from clinray.acronyms.wordings import reworded, sense_key
 from clinray.decisions.policy import Policy
 from clinray.records.lists import table_of
 from clinray.runtime.files import Location, open_parquet, parquet_bytes
@@ -25,10 +26,12 @@ from clinray.runtime.settings import Settings
 
 CONFIG, SENSES, WEIGHTS = "expander.json", "senses.parquet", "senses.safetensors"
 NONE_PRIOR = 0.05
+Defined = tuple[int, str, bool]  # where, the sense, and whether it is an aside
 USES = pa.schema(
     [
         *((name, pa.int64()) for name in ("note", "start", "end")),
         *((name, pa.string()) for name in ("acronym", "key", "defined", "context")),
+        ("aside", pa.bool_()),  # the definition may be a remark, as in "DM (diet managed)"
     ]
 )
 EXPANSIONS = pa.schema(
@@ -57,7 +60,7 @@ class Expander:
         self.config = Config.parse(json.loads((folder / CONFIG).read_bytes()), str(folder / CONFIG))
         self.lexicon = self.config.lexicon
         if only is not None:
-            self.lexicon = self.lexicon.model_copy(update={"acronyms": frozenset(only["acronym"])})
+            self.lexicon = self.lexicon.of_only(frozenset(only["acronym"]))
 
     @staticmethod
     def save(folder: Location, config: Config, choices: Choices) -> None:
@@ -94,10 +97,7 @@ class Expander:
         for note, text in enumerate(texts):
             definitions = self._definitions(text)
             for start, end, key in self.lexicon.spots(text, frozenset(definitions)):
-                sense = ""
-                if own := definitions.get(key):  # the latest so far, or else the first
-                    sense = own[max(0, bisect_right(own, start, key=lambda d: d[0]) - 1)][1]
-                rows.append(self._use(note, text, start, end, key, sense))
+                rows.append(self._use(note, text, start, end, key, definitions.get(key, [])))
         return table_of(rows, USES).to_pandas()
 
     def at(self, texts: Sequence[str], starts: Sequence[int], ends: Sequence[int]) -> pd.DataFrame:
@@ -107,8 +107,7 @@ class Expander:
             definitions, form = self._definitions(text), text[start:end]
             keys = key_of(form), key_of(singular(form)), key_of(form).removesuffix("s")
             for key in [k for k in keys if k in definitions or k in self.lexicon.acronyms][:1]:
-                sense = definitions[key][0][1] if key in definitions else ""
-                rows.append(self._use(note, text, start, end, key, sense))
+                rows.append(self._use(note, text, start, end, key, definitions.get(key, [])))
         return table_of(rows, USES).to_pandas()
 
     def decide(self, uses: pd.DataFrame, keep_words: bool = False) -> pd.DataFrame:
@@ -116,6 +115,11 @@ class Expander:
         uses = uses.assign(
             sense=uses["defined"], probability=1.0, needs_review=False, is_word=False
         )
+        for (key, sense), rows in uses[uses["aside"]].groupby(["key", "defined"]):
+            senses = self.choices.senses
+            listed = senses["sense"][senses["acronym"] == key].map(sense_key)
+            if len(listed) and not any(reworded(sense_key(sense), other) for other in listed):
+                uses.loc[rows.index, ["probability", "needs_review"]] = 0.5, True
         if len(asked := uses[uses["defined"] == ""]):
             codes, contexts = pd.factorize(asked["context"])
             features = self.reader.features(contexts.tolist())[codes]
@@ -131,12 +135,17 @@ class Expander:
                 uses.loc[asked.index, name] = values
         return uses if keep_words else uses[~uses["is_word"]]
 
-    def _use(self, note: int, text: str, start: int, end: int, key: str, sense: str) -> tuple:
-        words = self.config.context_words
-        around = "" if sense else context(*sides(text, start, end, words), words)
-        return note, start, end, text[start:end], key, sense, around
+    def _use(
+        self, note: int, text: str, start: int, end: int, key: str, own: list[Defined]
+    ) -> tuple:
+        place, words = (note, start, end, text[start:end], key), self.config.context_words
+        if not own:
+            return *place, "", context(*sides(text, start, end, words), words), False
+        # The latest definition so far, or else the first.
+        _, sense, aside = own[max(0, bisect_right(own, start, key=lambda found: found[0]) - 1)]
+        return *place, sense, "", aside
 
-    def _definitions(self, text: str) -> dict[str, list[tuple[int, str]]]:
+    def _definitions(self, text: str) -> dict[str, list[Defined]]:
         found = defaultdict(list)
         for acronym, written, start, _ in find_definitions(text):
             key, sense = key_of(singular(acronym)), " ".join(written.split())
@@ -145,7 +154,9 @@ class Expander:
                     continue
                 listed = self.only["sense"][self.only["acronym"] == key]
                 sense = listed.get(find_sense(sense, listed), sense)
-            found[key].append((start, sense))
+            found[key].append(
+                (start, sense, written.islower() and text.startswith(f"{acronym} ", start))
+            )
         return found
 
     def _restricted(self, known: Choices, only: pd.DataFrame) -> Choices:
@@ -158,7 +169,8 @@ class Expander:
             for acronym, sense in zip(only["acronym"], only["sense"], strict=True)
         ]
         rows = only.assign(row=pd.array(found, "Int64"))
-        old, new = rows.dropna(subset="row").drop_duplicates("row"), rows[rows["row"].isna()]
+        is_new = rows["row"].isna() | rows["row"].duplicated()
+        old, new = rows[~is_new], rows[is_new]
         kept = pd.concat([theirs.loc[old["row"]], theirs[theirs["role"] != SENSE]])
         kept.iloc[: len(old), kept.columns.get_loc("sense")] = old["sense"].to_numpy()
         strangers = new[~new["acronym"].isin(by_acronym)].drop_duplicates("acronym")

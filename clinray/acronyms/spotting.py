@@ -42,6 +42,13 @@ class Lexicon(Settings):
     loose: frozenset[str] = frozenset()
     words: frozenset[str] = frozenset()
 
+    def of_only(self, acronyms: frozenset[str]) -> "Lexicon":
+        """Nothing is known of a new one, so it counts in capitals alone."""
+        from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+        words = self.words | (acronyms & ENGLISH_STOP_WORDS)
+        return Lexicon(acronyms=acronyms, loose=self.loose, words=words)
+
     def spots(self, text: str, defined: frozenset[str] = frozenset()) -> Iterator[Spot]:
         """`defined` are keys that this text gives a sense itself."""
         for found in FORM.finditer(text):

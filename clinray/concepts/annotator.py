@@ -14,15 +14,16 @@ from clinray.concepts.lists import Concept
 from clinray.concepts.local import LocalJudge
 from clinray.concepts.remote import RemoteJudge, request_of
 from clinray.concepts.retrieval import Retriever, thresholds_for
-from clinray.concepts.server import Request, Server, all_answered
+from clinray.concepts.server import Estimate, Server, all_answered
 from clinray.concepts.settings import JudgingSettings
 from clinray.concepts.verdicts import UNMENTIONED, Failure, Judge, Question, Verdict
 from clinray.encoder.hub import find_encoder
 from clinray.encoder.pretrained import import_encoder
 from clinray.encoder.settings import EncoderSettings
-from clinray.runtime.files import Location, copy_tree, files_under, locate
+from clinray.runtime.files import Location, checksums_of, copy_tree, locate
 
 CONFIG, ENCODER, JUDGE = "concepts.json", "retriever", "judge"
+NOTES_SAMPLED = 100
 LOGISTICS = {"judge": {"concurrency", "timeout", "retries", "allow_hosts"}, "judge_folder": True}
 
 
@@ -64,7 +65,7 @@ class Annotator:
         weights, source = import_encoder(encoder, folder / ENCODER), None
         if settings.judge.url is None:
             source = find_encoder(settings.judge.model)
-            weights += _fingerprint(source)
+            weights += "".join(checksums_of(source).values())
             if whole:
                 copy_tree(source, folder / JUDGE)
         config = Config(
@@ -141,9 +142,15 @@ class Annotator:
             questions.append(asked.get(n) or Question(text, self.config.concepts[n], {}, 0))
         return questions
 
-    def requests(self, notes: Sequence[str]) -> list[Request]:
-        """What a server would be asked."""
-        return [request_of(q) for _, asked in self.questions(notes) for q in asked.values()]
+    def estimate(self, sample: Callable[[int], list[str]], characters: int) -> Estimate | None:
+        """Tell what a server would be asked about notes of so many characters, by a sample."""
+        if not self.config.judge.url:
+            return None
+        notes = sample(NOTES_SAMPLED)
+        requests = [request_of(q) for _, asked in self.questions(notes) for q in asked.values()]
+        return Server(self.config.judge).estimate(
+            requests, characters / max(1, sum(map(len, notes)))
+        )
 
     def __call__(self, notes: Sequence[str]) -> Annotated:
         asked = self.questions(notes)
@@ -158,11 +165,3 @@ class Annotator:
                 [sum(len(q.sentences) for q in a.values()) for _, a in asked], np.int64
             ),
         )
-
-
-def _fingerprint(folder: Location) -> str:
-    digest = hashlib.sha256()
-    for name in files_under(folder, lambda name: not name.startswith(".")):
-        with (folder / name).open("rb") as content:
-            digest.update(hashlib.file_digest(content, "sha256").digest())
-    return digest.hexdigest()[:16]

@@ -27,14 +27,19 @@ CLAUSE = re.compile(
     + r"|;|(?<= )\d\d?\) ",
     re.IGNORECASE,
 )
-# So does a field's name, unless it announces a list.
+# But not straight after these, as in "not due to".
+BEFORE_NO_CLAUSE = re.compile(r"(?i)\b(?:not|never|been|likely|possibly|probably|history is)\s+\Z")
+# Only this ends what is said of a relative.
+THE_PATIENT = re.compile(rf"(?i)[\s,]*(?:;|but\b|however\b|(?:\w+\s+)?(?:{SUBJECT})\b)")
+# A field's name ends a clause too, unless it announces a list.
 FIELD = re.compile(
     r"(?i)(?<!\S)(?!(?:\w+\s+){0,2}(?:noted|following|occurs?):)(?:[\w/]+\s+){0,2}[\w()/]+:(?!\d)"
 )
 
 # These look like denials, and deny nothing that follows.
 NO_DENIAL = _any(
-    r"(?:no|without) (?:\w+ ){0,2}(?:change|increase|decrease|improvement|relief|progression)",
+    r"(?:no|without) (?:\w+ ){0,2}(?:change|increase|decrease|improvement|relief|progression)"
+    r"(?!,|[^;]{0,80},[^;]{0,80} or )",
     r"(?:no|without) doubt",
     r"not (?:only|just|improv\w+|reliev\w+|chang\w+|respond\w*|surprising\w*)|gram.negative",
     r"(?:not|never) (?:aware|treated|compliant|controlled)|whether or not",
@@ -45,24 +50,33 @@ DENIAL_BEFORE = _any(
     r"no|not|\w+n't|never|neither|nor|none of|without|w/o|den(?:y|ies|ied|ying)|neg(?:ative)? for",
     r"free (?:of|from)|absence of|absent|(?<!to\s)rule[sd] out|resolution of|excludes",
     r"fail\w+ to (?:show|reveal)|unremarkable for|uninvolved by",
-    r"low (?:suspicion|probability|likelihood)",
+    r"low (?:suspicion|probability|likelihood)|\(-\)",
 )
 # Those that never describe a symptom, as "no energy" does.
 PLAIN_DENIAL = _any(
     r"den(?:y|ies|ied|ying)(?= \w)|negative for|free of|without(?: evidence of)?|absence of",
-    r"no (?:\w+ )?(?:evidence|signs?|history|symptoms|complaints?) of|no(?=[^,]*(?:,| or ))",
+    r"free(?=\W*$)|no (?:\w+ )?(?:evidence|signs?|history|symptoms|complaints?) of|no(?=.* or |[^,]*,[^,]*,)",
 )
+GAP = r"(?!(?:with|present|not|is|was|has|have|had)\b)[\w()/'-]+"
 DENIAL_AFTER = re.compile(
-    r"(?i)(?:[^,:]{0,40}?|.{0,100}?\b(?:are|were)\b\s*)(?<!\w)"
-    r"(?:absent(?!\s+\w)|negative(?!\s+for)|ruled\s+out|excluded|denied(?!\s+\w)|resolved|unlikely"
-    r"|not\s+(?:\w+ly\s+)?(?:seen|identified|present|noted|found|appreciated|detected|observed"
-    r"|evident|demonstrated|involved|reported|elicited))\b"
-    r"|(?:[^,:]{0,25}[:?]|\s*[.\-]+)\s*(?:no|not|none|never|nil|negative|absent|denie[sd])\b"
-    r"|[\s-]*free\b|,\s*(?:now\s+)?resolved\b"
+    (
+        # The finding, or a list that it begins, is the subject.
+        rf"(?:(?: (?!and\b){GAP}){{0,4}}? (?:is|was|has|had|remains?|appears?)(?: been)?"
+        rf"|(?:,? {GAP}){{0,14}}? (?:are|were|have(?: been)?))?(?: (?:\w+ly|also|now|all|both))*"
+        r" (?:absent(?! \w)|negative(?! (?!in|on|at|by|and)\w)|ruled out|excluded|denied(?! \w)"
+        r"|resolved|unlikely|(?:not|never) (?:\w+ly )?(?:seen|identified|present|noted|found"
+        r"|appreciated|detected|observed|evident|demonstrated|involved|reported|elicited))\b"
+        # It is a field of a form.
+        r"|(?:[^,:]{0,25}[:?]|\s*[.\-]+)\s*(?:(?:none|never|nil|negative|absent|denie[sd]|n/a)\b"
+        r"|not?\b(?:\s*(?:$|[.,;(])| (?:evidence|identified|seen|present|applicable|detected)))"
+        r"|[\s-]*free\b|, (?:now )?resolved\b|\s*\(-\)"
+    ).replace(" ", r"\s+"),
+    re.IGNORECASE,
 )
 
 HEDGE_BEFORE = _any(
-    r"(?:may|might)(?! \d)(?: (?:well|also))?(?: (?:be|represent|reflect|indicate|suggest))?",
+    r"(?<!in\s)(?:may|might)(?! \d)(?: (?:well|also))?(?: "
+    r"(?:be|represent|reflect|indicate|suggest))?",
     r"could (?:be|represent|reflect|indicate|have)|perhaps|maybe|presum\w+|apparently|equivocal",
     r"(?:an? )?(?:possib|probab)\w+(?: (?:of|that))?|(?:most )?likely|questionabl[ey]|query",
     r"(?:an? )?question of|(?:I |we )?suspect(?:s|ed)?(?: that)?|suspici\w+(?: (?:for|of|that))?",
@@ -92,14 +106,15 @@ WHOSE = (
 )
 # A relative who does these is a witness or a carer, and the finding is the patient's.
 WITNESS = (
-    r"(?:\w+ ){0,2}(?:report|say|said|state|note|notic|tell|told|describ|feels? that|felt that"
+    r"(?:\w+ ){0,2}(?:report(?!edly)|say|said|state|note|notic|tell|(?<!was\s)told|describ|feels? that|felt that"
     r"|think|thought|believ|observ|confirm|mention|worr|concerned|wonder|suspect|den[yi]|adds"
     r"|explain|brought|bring|call|f(?:ou|i)nds? h|witness|saw|help|manag|remind|ask|present at"
     r"|at (?:the )?bedside|took over|taken over)|(?:has|have|had) to"
 )
 RELATIVE = _any(
     r"(?:^\W*(?:(?:and|but|although|though|however|while),? )?|whose |ha[sd] (?=a|one|two|three)"
-    rf"|: ){WHOSE}(?:{KIN})(?!'s (?:report|account))(?!,? (?:{WITNESS}))(?:'s)?",
+    r"|: |(?:that|says|said|states|reports|cares for) )"
+    rf"{WHOSE}(?:{KIN})(?!'s (?:report|account))(?!,? (?:{WITNESS}))(?:'s)?",
     rf"(?:{KIN}),? who(?:se)?(?! (?:{WITNESS}))",
     r"family (?:medical )?(?:history|hx)(?: (?:of|is \w+ for))?|fhx?",
 )

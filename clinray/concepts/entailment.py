@@ -1,9 +1,11 @@
 """A cross-encoder that says whether a premise entails a hypothesis."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -56,7 +58,22 @@ def logits_of(tokenizer: Any, model: Any, encoded: Any, rows: np.ndarray) -> Ten
     """(rows, LABELS)."""
     batch = tokenizer.pad({name: [lists[i] for i in rows] for name, lists in encoded.items()})
     inputs = {name: devices.to_device(np.array(x), model.device) for name, x in batch.items()}
-    return model(**inputs).logits[:, columns_of(model.config)].float()
+    with _only_near_distances(model, inputs["input_ids"].shape[1]):
+        return model(**inputs).logits[:, columns_of(model.config)].float()
+
+
+@contextmanager
+def _only_near_distances(model: Any, length: int) -> Iterator[None]:
+    """DeBERTa scores each token against all 512 distances, of which a short pair uses few."""
+    layers = [module for module in model.modules() if hasattr(module, "pos_ebd_size")]
+    with ExitStack() as changes:
+        if model.config.model_type == "deberta-v2" and layers and length < layers[0].pos_ebd_size:
+            encoder, middle = model.deberta.encoder, layers[0].pos_ebd_size
+            near = encoder.get_rel_embedding()[middle - length : middle + length]
+            changes.enter_context(mock.patch.object(encoder, "get_rel_embedding", lambda: near))
+            for layer in layers:
+                changes.enter_context(mock.patch.object(layer, "pos_ebd_size", length))
+        yield
 
 
 class Entailment:

@@ -39,7 +39,9 @@ AFTER_A_LIST = re.compile(
     r"(?i)\b(?:(?:is|are) (?:\w+ )?(?:common|typical|frequent|usual|seen|found|present)"
     r"|(?:may|can|often) (?:also )?(?:occur|appear|follow|develop))\b"
 )
-BETWEEN_ITEMS = re.compile(r"(?i)(?:[,;]|\b(?:and|or|as well as)\b)(?![^()]*\))")
+BETWEEN_ITEMS = re.compile(r"(?i)(?:,(?!\d)|;)(?![^()]*\))")
+JOINED = re.compile(r"(?i)\b(?:and|or|as well as)\b(?![^()]*\))")
+SHARED_HEAD = re.compile(r"(?i)(.*\b(?:of|in|with)\s)")
 AROUND_AN_ITEM = re.compile(
     r"(?i)^(?:\W|(?:an?|the|also|often|sometimes|later|eventually|even|both|occasionally)\b)+"
     r"|\s+(?:that|which|when|as|because|due to|over time|in (?:the )?(?:later|early|advanced))\b.*"
@@ -72,7 +74,7 @@ def by_rules(text: str) -> Iterator[Concept]:
         paragraph = re.sub(r"[*_`]", "", marked[bullet.end() if bullet else 0 :])
         for place in sentences_of(paragraph):
             lists, definition = _lists_in(paragraph[place.start : place.end], bool(bullet))
-            for item in (item for items in lists for item in BETWEEN_ITEMS.split(items)):
+            for item in (item for items in lists for item in _items(items)):
                 yield from _concept(item, definition)
 
 
@@ -88,6 +90,7 @@ def by_model(server: Server, text: str) -> Iterator[Concept]:
         Request(INSTRUCTION, {"paragraph": group}, Statements, Statements.model_dump, 2000)
         for group in filter(None, groups)
     ]
+    server.estimate(requests)
     for reply in all_answered(server(requests)):
         for found in reply["statements"]:
             statement, definition = (" ".join(found[key].split()) for key in Statement.model_fields)
@@ -134,6 +137,20 @@ def _lists_in(sentence: str, is_bullet: bool) -> tuple[list[str], str]:
     if len(pieces := AFTER_A_LIST.split(sentence)) > 1:
         return pieces[:1], sentence
     return [sentence] * is_bullet, sentence
+
+
+def _items(listed: str) -> Iterator[str]:
+    """In "loss of appetite or weight", the second item is also a loss."""
+    for piece in BETWEEN_ITEMS.split(listed):
+        first, *others = JOINED.split(piece)
+        head = SHARED_HEAD.match(re.sub(r"\(.*", "", first))
+        yield first
+        # Only a single word borrows: "shortness of breath and chest pain" are two things.
+        yield from (head[1] + x.strip() if head and _borrows(head[1], x) else x for x in others)
+
+
+def _borrows(head: str, item: str) -> bool:
+    return len(item.split()) == 1 and not head.lower().endswith("shortness of ")
 
 
 def _concept(item: str, definition: str) -> Iterator[Concept]:

@@ -22,8 +22,8 @@ MOST_CONCEPTS = 5000
 LONGEST_CELL = 2000
 KIN = (
     r"(?:(?:great-?)?grand-?|step-?|half-?)?(?:mother|father|parent|sister|brother|son|daughter)s?"
-    r"|(?:sibling|aunt|uncle|cousin|niece|nephew|relative|twin|friend|neighbou?r|roommate)s?"
-    r"|m[ou]m|dad|grand[mp]a|children|wife|husband|spouse|partner|family members?"
+    r"|(?:sibling|aunt|uncle|cousin|niece|nephew|twin|friend|neighbou?r|roommate)s?"
+    r"|relatives|m[ou]m|dad|grand[mp]a|children|wife|husband|spouse|partner|family members?"
 )
 SUBJECT = re.compile(r"(?i)(?:the |this )?patient(?:'s)? ")
 PREAMBLE = re.compile(

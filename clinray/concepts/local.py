@@ -15,6 +15,7 @@ from clinray.concepts.verdicts import UNMENTIONED, Question, Reason, Verdict
 
 # A concept's log-odds. Entailment alone misses paraphrases, and closeness alone is blind to "not".
 ENTAILMENT, CLOSENESS, DOUBT = 0.55, 10.0, 4.0
+CLOSE_ENOUGH = 0.45  # past this cosine, the topic is the same and only entailment tells
 ROUNDING = 0.25
 MOST_QUOTES = 3
 PRONOUN = re.compile(r"(?i)\bs?he\b")
@@ -99,7 +100,11 @@ def readings_of(number: int, question: Question, sentence: Sentence) -> list[Rea
         premises = {Reason.RELATIVE: text} if sentence.family else premises_of(text)
     named = "the patient" if "patient" in hypothesis else r"\g<0>"
     # Each sentence is one more chance of a false yes, so a long note takes stronger evidence.
-    prior = CLOSENESS * question.sentences[sentence] - DOUBT - math.log(question.among)
+    prior = (
+        CLOSENESS * min(question.sentences[sentence], CLOSE_ENOUGH)
+        - DOUBT
+        - math.log(question.among)
+    )
     return [
         Reading(number, sentence, reason, (PRONOUN.sub(named, premise), hypothesis), prior)
         for reason, premise in premises.items()

@@ -26,26 +26,29 @@ def _words(sentence: str) -> list[tuple[str, int, int]]:
 
 
 @lru_cache(maxsize=2**14)
-def _phrases(concept: Concept) -> list[tuple[tuple[str, ...], bool]]:
-    """Each phrase's words, and whether the last may run on."""
+def _phrases(concept: Concept) -> list[tuple[tuple[str, ...], bool, str]]:
+    """Each phrase's words, whether the last may run on, and its letters if it is an acronym."""
     phrases = []
     for phrase in (concept.finding, *concept.wordings):
         words = [_stem(word) for word in WORD.findall(phrase)]
         # The A of "hepatitis A" is no article.
         if words and words[-1] not in PASSED_OVER:
-            phrases.append((tuple(w for w in words if w not in PASSED_OVER), phrase.endswith("*")))
+            acronym = phrase.lower() if phrase.isalpha() and phrase.isupper() else ""
+            kept = tuple(word for word in words if word not in PASSED_OVER)
+            phrases.append((kept, phrase.endswith("*"), acronym))
     return phrases
 
 
 def mentions(sentence: str, concept: Concept) -> Iterator[tuple[int, int]]:
     words = _words(sentence)
     stems = tuple(word[0] for word in words)
-    for phrase, runs_on in _phrases(concept):
-        *first, last = phrase
-        for at in range(len(first), len(stems)):
-            fits = stems[at].startswith(last) if runs_on else stems[at] == last
-            if fits and stems[at - len(first) : at] == phrase[:-1]:
-                yield words[at - len(first)][1], words[at][2]
+    for phrase, runs_on, acronym in _phrases(concept):
+        for first, at in enumerate(range(len(phrase) - 1, len(stems))):
+            fits = stems[at].startswith(phrase[-1]) if runs_on else stems[at] == phrase[-1]
+            if fits and stems[first:at] == phrase[:-1] and stems[first - 1 : first] != ("non",):
+                start, end = words[first][1], words[at][2]
+                if sentence[start:end].lower().startswith(acronym):  # an aid is not AIDS
+                    yield start, end
 
 
 class Index:
@@ -56,7 +59,7 @@ class Index:
         self.by_word: dict[str, set[int]] = defaultdict(set)
         self.by_start: dict[str, set[int]] = defaultdict(set)
         for number, concept in enumerate(concepts):
-            for phrase, runs_on in _phrases(concept):
+            for phrase, runs_on, _ in _phrases(concept):
                 if whole := phrase[: len(phrase) - runs_on]:
                     self.by_word[max(whole, key=len)].add(number)
                 else:

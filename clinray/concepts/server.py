@@ -18,11 +18,21 @@ from clinray.concepts.settings import JudgeSettings
 from clinray.concepts.verdicts import Failure
 from clinray.runtime.errors import UserError
 from clinray.runtime.files import Location, publish
+from clinray.runtime.progress import log
 from clinray.runtime.storage import shared
 
 KEY_VARIABLE = "CLINRAY_JUDGE_KEY"
 CHARACTERS_A_TOKEN = 4
+TOKENS_A_REPLY = 50
 REFUSALS = (401, 403, 404)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Of the calls that are not cached."""
+
+    calls: int
+    tokens: int
 
 
 @dataclass(frozen=True, repr=False)
@@ -63,7 +73,7 @@ class Request:
 
 class Server:
     def __init__(self, settings: JudgeSettings) -> None:
-        self.settings, self.calls = settings, 0
+        self.settings = settings
 
     @cached_property
     def cache(self) -> Location:
@@ -104,9 +114,14 @@ class Server:
             )
         return [by_file[file] for file in files]
 
-    def unanswered(self, requests: Sequence[Request]) -> list[Request]:
+    def estimate(self, requests: Sequence[Request], scale: float = 1) -> Estimate:
+        """Tell what these would cost, or `scale` times as many like them."""
         distinct = {self._file(request): request for request in requests}
-        return [request for file, request in distinct.items() if not file.is_file()]
+        new = [request for file, request in distinct.items() if not file.is_file()]
+        tokens = sum(request.tokens + TOKENS_A_REPLY for request in new)
+        calls, tokens = round(scale * len(new)), round(scale * tokens)
+        log.info("The judge will take about %s calls and %s tokens.", f"{calls:,}", f"{tokens:,}")
+        return Estimate(calls, tokens)
 
     def _file(self, request: Request) -> Location:
         asked = json.dumps([self.settings.url, self.settings.model, request.body])
@@ -120,7 +135,6 @@ class Server:
             return json.loads(file.read_bytes())
         if unreachable.is_set():
             return Failure("no connection")
-        self.calls += 1
         try:
             reply = client.chat.completions.create(model=self.settings.model, **request.body)
             parsed = request.form.model_validate_json(reply.choices[0].message.content)

@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 from pydantic import ConfigDict, create_model
 
-from clinray.concepts.server import CHARACTERS_A_TOKEN, Request, Server, all_answered
+from clinray.concepts.server import CHARACTERS_A_TOKEN, Request, Server
+from clinray.concepts.verdicts import Failure
 from clinray.models.interface import Lesson, Pace
 from clinray.models.settings import AskSettings
 from clinray.runtime.files import Location
@@ -65,8 +66,11 @@ class Asking:
             for text in features["text"].to_pylist()
             for target in self.targets
         ]
-        chosen = np.array(all_answered(Server(self.settings.judge)(requests)), int)
+        replies = Server(self.settings.judge)(requests)
+        failed = np.array([isinstance(reply, Failure) for reply in replies])
+        chosen = [0 if isinstance(reply, Failure) else reply for reply in replies]
         chances = np.where(np.eye(len(choices))[chosen], TRUST, (1 - TRUST) / (len(choices) - 1))
+        chances[failed] = np.nan
         return chances.reshape(len(features), len(self.targets), len(choices))
 
     def _question(self, target: str) -> str:

@@ -13,9 +13,9 @@ from scipy.special import softmax
 
 from clinray.cohorts.splits import draw
 from clinray.concepts.annotator import Annotator
-from clinray.concepts.estimates import tell_estimate
 from clinray.concepts.lists import read_concepts
-from clinray.concepts.verdicts import ANSWERS, Verdict
+from clinray.concepts.server import Estimate, all_answered
+from clinray.concepts.verdicts import ANSWERS, Failure, Verdict
 from clinray.models.interface import Lesson, Pace
 from clinray.models.settings import ConceptSettings
 from clinray.models.weighing import Weighing
@@ -57,17 +57,25 @@ class Answering:
             {"notes": examples["notes"], "tokens_dropped": np.zeros(len(examples), int)}
         )
 
-    def predict(self, features: pa.Table) -> np.ndarray:
-        return self.answers(self.findings(features))
+    def estimate(self, index: pd.DataFrame) -> Estimate | None:
+        return self.annotator.estimate(partial(some_notes, index), int(index["characters"].sum()))
 
-    def findings(self, features: pa.Table) -> list[Findings]:
+    def predict(self, features: pa.Table) -> np.ndarray:
+        return self.answers(all_answered(self.findings(features)))
+
+    def findings(self, features: pa.Table) -> list[Findings | Failure]:
         """Of an example's notes, the strongest finding counts, and of those the latest."""
         notes, each = unnest(features["notes"])
-        verdicts, examples = iter(self.annotator(notes.to_pylist()).whole()), []
+        verdicts, examples = (
+            iter(self.annotator(notes.to_pylist()).verdicts),
+            list[Findings | Failure](),
+        )
         for count in each:
-            found = [(n, v, place) for place in range(count) for n, v in next(verdicts).items()]
+            every = [(n, v, place) for place in range(count) for n, v in next(verdicts).items()]
+            found = [(n, v, place) for n, v, place in every if isinstance(v, Verdict)]
             found.sort(key=lambda finding: -finding[1].reason.rank)
-            examples.append({number: (verdict, place) for number, verdict, place in found})
+            failures = [v for _, v, _ in every if isinstance(v, Failure)]
+            examples.append(failures[0] if failures else {n: (v, place) for n, v, place in found})
         return examples
 
     def answers(self, examples: Sequence[Findings]) -> np.ndarray:
@@ -87,10 +95,8 @@ class Bottleneck:
     @staticmethod
     def fit(settings: ConceptSettings, lesson: Lesson, folder: Location) -> None:
         annotator = Annotator.build(settings, read_concepts(settings.concepts), folder, whole=True)
-        sample = partial(some_notes, lesson.index)
-        annotator = annotator.fitted_to(sample)
+        annotator = annotator.fitted_to(partial(some_notes, lesson.index))
         annotator.save()
-        tell_estimate(annotator, sample, int(lesson.index["characters"].sum()))
         answers = _answers_for(Answering(annotator), lesson)
         weighing = Weighing.fit(settings, answers, lesson.labels)
         weighing.save(folder / WEIGHTS)
@@ -116,7 +122,15 @@ class Bottleneck:
         return self.answering.prepare(examples)
 
     def predict(self, features: pa.Table) -> np.ndarray:
-        return self.probabilities(self.answering.predict(features))
+        found = self.answering.findings(features)
+        raw = self.probabilities(
+            self.answering.answers([f if isinstance(f, dict) else {} for f in found])
+        )
+        raw[[isinstance(findings, Failure) for findings in found]] = np.nan
+        return raw
+
+    def estimate(self, index: pd.DataFrame) -> Estimate | None:
+        return self.answering.estimate(index)
 
     def probabilities(self, answers: np.ndarray) -> np.ndarray:
         return softmax(self.weighing.logits(answers), axis=2)

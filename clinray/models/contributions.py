@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from clinray.cohorts.inputs import EXAMPLES
+from clinray.concepts.server import all_answered
 from clinray.concepts.verdicts import ANSWERS
 from clinray.models.bottleneck import Bottleneck
 from clinray.models.expanding import Expanding
@@ -22,8 +23,9 @@ class Case:
         self.bottleneck = inner
         features = model.prepare(pa.Table.from_pylist([example], EXAMPLES))
         self.ids, self.notes = example["note_ids"], features["notes"][0].as_py()
-        (self.findings,) = self.bottleneck.answering.findings(features)
+        (self.findings,) = all_answered(self.bottleneck.answering.findings(features))
         (self.answers,) = self.bottleneck.answering.answers([self.findings])
+        self.as_written = self.notes == example["notes"]  # or with acronyms spelt out
         self.corrected: set[int] = set()
 
     @property
@@ -57,7 +59,8 @@ class Case:
                 why = str(verdict.reason)
                 for start, end in verdict.quotes[:1]:
                     text = self.notes[place][start:end]
-                    quote = {"note_id": self.ids[place], "start": start, "end": end, "text": text}
+                    quote = {"note_id": self.ids[place], "text": text}
+                    quote |= {"start": start, "end": end} if self.as_written else {}
             statement, answer = (
                 self.bottleneck.concepts[number].statement,
                 ANSWERS[self.answers[number]],

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from clinray.acronyms.expander import Expander
 from clinray.cohorts.words import has_word
-from clinray.models.interface import Model, Pace, Reusing
+from clinray.models.interface import Estimating, Model, Pace, Reusing
 from clinray.models.tokens import pace_of
 from clinray.records.lists import nest, unnest
 from clinray.records.schemas import TEXT
@@ -55,6 +56,9 @@ class Expanding:
     def pace(self) -> Pace:
         ours, theirs = expanding_pace(self.speller.expander), self.model.pace
         return Pace(1 / (1 / ours.core + 1 / theirs.core), theirs.gpu and ours.core, theirs.alone)
+
+    def estimate(self, index: pd.DataFrame) -> object:
+        return self.model.estimate(index) if isinstance(self.model, Estimating) else None
 
     def prepare(self, examples: pa.Table) -> pa.Table:
         return self.model.prepare(self.speller(examples))

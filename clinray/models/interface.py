@@ -48,7 +48,7 @@ class Pace:
 
     core: float
     gpu: float | None = None
-    alone: bool = False  # it must run in one process
+    alone: bool = False  # it waits on a server, from one process, and gives NaN if that fails
 
 
 class Predictor(Protocol):
@@ -86,6 +86,12 @@ class Reusing(Protocol):
     ) -> tuple[np.ndarray, pa.Table | None]:
         """As `predict`, with each example's `keys`, `vectors` and `tokens_encoded` if it reads
         notes. `known` has such rows from before."""
+
+
+@runtime_checkable
+class Estimating(Protocol):
+    def estimate(self, index: pd.DataFrame) -> object:
+        """Tell what a server would be asked about these examples."""
 
 
 def model_class(kind: str) -> type[ModelKind]:

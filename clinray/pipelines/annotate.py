@@ -13,8 +13,8 @@ import pandas as pd
 import pyarrow as pa
 
 from clinray.concepts.annotator import Annotator, Config
-from clinray.concepts.estimates import Estimate, tell_estimate
 from clinray.concepts.lists import read_concepts
+from clinray.concepts.server import Estimate
 from clinray.concepts.verdicts import UNMENTIONED, Failure, Reason
 from clinray.models.bottleneck import judging_pace, some_notes
 from clinray.pipelines.inference import map_examples, with_examples
@@ -88,7 +88,7 @@ def concepts_annotate(
             elif not only_estimate and len(due):
                 annotator = annotator.fitted_to(sample)
                 publish(folder / JUDGED_BY, annotator.config.model_dump_json().encode())
-            estimate = tell_estimate(annotator, sample, int(due["characters"].sum()))
+            estimate = annotator.estimate(sample, int(due["characters"].sum()))
             if only_estimate:
                 return Annotated(annotations.folder, 0, int(done.sum()), 0, 0, 0, 0, estimate, None)
             annotations.remove("note_id", index["note_id"][~done])

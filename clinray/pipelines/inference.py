@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from clinray.models.interface import Pace, Predictor, Reusing
+from clinray.models.interface import Estimating, Pace, Predictor, Reusing
 from clinray.models.tokens import LATEST
 from clinray.models.vectors import PLACE, VectorCache
 from clinray.records.lists import nest, unnest, within_budget
@@ -19,6 +19,7 @@ from clinray.runtime.stages import Stage, cpu_workers, through_model, worth_ray
 
 # Results arrive a block at a time, so this also bounds what a kill can lose.
 SECONDS_A_BLOCK = 3
+NO_ANSWER = "The model's server left some examples unanswered."
 CHARACTERS_BESIDE_NOTES = 10  # what an example, or ten of its events, cost
 LARGEST_BLOCK = 4_000_000  # characters
 
@@ -72,6 +73,8 @@ def run_over(
     for them. With a cache, both have each example's place in it."""
     stages = partial(_prepare, model), partial(_predict, model, cache)
     also = PLACE if cache else ()
+    if description and isinstance(model, Estimating):
+        model.estimate(index)
     for rows, result in map_examples(stages, model.pace, index, description, also, aside):
         values = unnest(result["values"])[0].to_numpy()
         counts = result.drop_columns(["values", "shape"]).to_pandas().set_axis(rows.index)
@@ -81,7 +84,10 @@ def run_over(
 def predict_all(model: Predictor, index: pd.DataFrame, description: str | None) -> np.ndarray:
     """The model's numbers, in the order of `index`."""
     rows, values = zip(*run_over(model, index, description, aside=True), strict=True)
-    return np.concatenate(values)[np.argsort(pd.concat(rows)["number"].to_numpy())]
+    numbers = np.concatenate(values)[np.argsort(pd.concat(rows)["number"].to_numpy())]
+    if np.isnan(numbers).any():
+        raise UserError(f"{NO_ANSWER} Check it and run this again; its other answers are kept.")
+    return numbers
 
 
 def _plan(pace: Pace, characters: int, aside: bool) -> tuple[bool, float]:
@@ -114,7 +120,7 @@ def _predict(model: Predictor, cache: VectorCache | None, features: pa.Table) ->
             columns |= cache.keep(vectors) if cache else {}
     else:
         values = model.predict(features)
-    if not np.isfinite(values).all():
+    if not model.pace.alone and not np.isfinite(values).all():
         raise UserError(
             "The model's output is not a number. Check its weights. "
             "On a GPU, train it with model.precision set to full."

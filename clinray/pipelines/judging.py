@@ -18,7 +18,7 @@ from clinray.records.columns import Wanted
 from clinray.records.sheets import SHEETS, read_every_column, sheet_bytes
 from clinray.runtime.errors import UserError
 from clinray.runtime.files import Location, PathLike, locate, publish
-from clinray.runtime.progress import progress
+from clinray.runtime.progress import log, progress
 from clinray.runtime.settings import nested
 from clinray.runtime.storage import working_folder
 
@@ -64,6 +64,8 @@ def concepts_evaluate(
         annotator = Annotator.build(settings, list(dict.fromkeys(concepts)), work, whole=False)
         annotator = annotator.fitted_to(lambda count: texts[:count])
         numbers = {concept: n for n, concept in enumerate(annotator.config.concepts)}
+        if settings.judge.url:
+            log.info("The judge will take at most %s calls.", f"{len(rows):,}")
         predicted, cosines = list[str](), list[float]()
         for start in range(0, len(rows), PAIRS_AT_ONCE):
             some = slice(start, start + PAIRS_AT_ONCE)

@@ -14,7 +14,7 @@ from clinray.decisions.costs import REVIEW
 from clinray.decisions.drift import Shift
 from clinray.models.vectors import VectorCache
 from clinray.pipelines import monitoring
-from clinray.pipelines.inference import run_over
+from clinray.pipelines.inference import NO_ANSWER, run_over
 from clinray.pipelines.ledger import FACTS, read_what_changed
 from clinray.pipelines.reading import Reading
 from clinray.pipelines.rejects import record_rejects
@@ -107,7 +107,8 @@ class Night:
         if not mark.is_file():
             publish(mark, self.predictions.last.encode())
         due = index[self._is_due(index)]
-        needs_review, tokens_encoded = self._add_predictions(due)
+        scored, needs_review, tokens_encoded = self._add_predictions(due)
+        unanswered = f"{NO_ANSWER} They are pending." if scored < len(due) else None
 
         columns = ["example_id", "target", *(f"p_{name}" for name in self.bundle.classes)]
         unchecked = self.predictions.read(columns, after=mark.read_bytes().decode()).to_pandas()
@@ -126,15 +127,15 @@ class Night:
             version=self.found.version,
             run_id=run_id,
             predictions=self.predictions.folder,
-            scored=len(due),
+            scored=scored,
             skipped=int(left_out.isna().sum()) - len(due),
-            pending=int((left_out == Step.PENDING).sum()),
+            pending=int((left_out == Step.PENDING).sum()) + len(due) - scored,
             excluded=int(outside.sum()),
             rejected=rejected,
             needs_review=needs_review,
             tokens_encoded=tokens_encoded,
             drift=_largest(shifts),
-            alarm=_joined(many, drifted),
+            alarm=_joined(many, drifted, unanswered),
         )
 
     def _is_outside(self, rows: pd.DataFrame) -> np.ndarray:
@@ -146,9 +147,9 @@ class Night:
         done = self.predictions.is_latest(asked, "example_id", self.same)
         return rows["left_out"].isna().to_numpy() & ~self._is_outside(rows) & ~done
 
-    def _add_predictions(self, due: pd.DataFrame) -> tuple[int, int]:
-        """Returns how many need review, and how many tokens were encoded."""
-        found, bundle, needs_review, tokens_encoded = self.found, self.bundle, 0, 0
+    def _add_predictions(self, due: pd.DataFrame) -> tuple[int, int, int]:
+        """Returns how many were scored and need review, and how many tokens were encoded."""
+        found, bundle, scored, needs_review, tokens_encoded = self.found, self.bundle, 0, 0, 0
         # A note on its own never comes back with more.
         grows = bundle.manifest.task.unit != "note" and len(due)
         cache = VectorCache.of(bundle.encoder) if grows and bundle.encoder else None
@@ -157,6 +158,10 @@ class Night:
         due = cache.look_up(due) if cache else due
         with self.predictions.adding() as add, cache.listing() if cache else nullcontext() as keep:
             for rows, raw in run_over(bundle.model(), due, "Scoring", cache) if len(due) else ():
+                answered = ~np.isnan(raw).any(axis=(1, 2))
+                rows, raw, scored = rows[answered], raw[answered], scored + int(answered.sum())
+                if not len(rows):
+                    continue
                 stamp = {"model": found.name, "version": found.version}
                 each_target = rows.loc[rows.index.repeat(raw.shape[1])]
                 each_target = each_target.assign(**stamp, scored_at=datetime.now(UTC))
@@ -165,7 +170,7 @@ class Night:
                 tokens_encoded += int(rows["tokens_encoded"].sum())
                 if keep:
                     keep(rows)
-        return needs_review, tokens_encoded
+        return scored, needs_review, tokens_encoded
 
 
 def _largest(shifts: list[Shift]) -> dict[str, float]:

@@ -15,7 +15,7 @@ from clinray.models.expanding import Expanding, Speller
 from clinray.models.interface import Model, model_class
 from clinray.records.results import decision_fields
 from clinray.registry.expanders import ExpanderBundle, ExpanderManifest
-from clinray.registry.sealing import FORMAT_VERSION, MANIFEST, checksums_of, read_sealed
+from clinray.registry.sealing import FORMAT_VERSION, MANIFEST, contents_of, read_sealed
 from clinray.registry.study import Study
 from clinray.runtime.files import Location
 from clinray.runtime.settings import Settings
@@ -50,7 +50,7 @@ class Bundle:
     @classmethod
     def seal(cls, folder: Location, manifest: Manifest) -> Self:
         """Make a bundle of a folder that holds the model and its held-out scores."""
-        manifest = manifest.model_copy(update={"checksums": checksums_of(folder)})
+        manifest = manifest.model_copy(update={"checksums": contents_of(folder)})
         (folder / MANIFEST).write_bytes(manifest.model_dump_json(indent=2).encode())
         return cls(folder, manifest)
 

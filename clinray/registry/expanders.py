@@ -7,7 +7,7 @@ import pandas as pd
 
 from clinray.acronyms.expander import EXPANSIONS, Expander
 from clinray.records.columns import Wanted
-from clinray.registry.sealing import FORMAT_VERSION, MANIFEST, checksums_of
+from clinray.registry.sealing import FORMAT_VERSION, MANIFEST, contents_of
 from clinray.runtime.files import Location
 from clinray.runtime.settings import Settings
 
@@ -30,7 +30,7 @@ class ExpanderBundle:
 
     @classmethod
     def seal(cls, folder: Location, name: str, run_id: str) -> Self:
-        manifest = ExpanderManifest(name=name, run_id=run_id, checksums=checksums_of(folder))
+        manifest = ExpanderManifest(name=name, run_id=run_id, checksums=contents_of(folder))
         (folder / MANIFEST).write_bytes(manifest.model_dump_json(indent=2).encode())
         return cls(folder, manifest)
 

@@ -42,6 +42,8 @@ class ServedModel:
             raw[sound[group]] = self.model.predict(features)
             dropped[sound[group]] = features["tokens_dropped"]
 
+        unanswered = np.isnan(raw).any(axis=(1, 2))
+        raw[unanswered], facts.loc[unanswered, "left_out"] = 1, "no answer from the server"
         rows = facts.assign(tokens_dropped=dropped).set_axis(frame.index)
         rows = rows.iloc[np.arange(len(rows)).repeat(len(targets.names))]
         answers = pa.table(self.bundle.answer(raw)).to_pandas().set_axis(rows.index)

@@ -1,19 +1,18 @@
 """A bundle's manifest, and the checksums that show its files to be whole."""
 
-import hashlib
 import json
 from typing import Any
 
 from clinray.runtime.errors import UserError
-from clinray.runtime.files import Location, files_under
+from clinray.runtime.files import Location, checksum, checksums_of
 
 FORMAT_VERSION = 1
 MANIFEST = "bundle.json"
 CURE = "Restore it from a copy, or train the model again."
 
 
-def checksums_of(folder: Location) -> dict[str, str]:
-    return {name: _checksum(folder / name) for name in files_under(folder) if name != MANIFEST}
+def contents_of(folder: Location) -> dict[str, str]:
+    return {name: found for name, found in checksums_of(folder).items() if name != MANIFEST}
 
 
 def read_sealed(folder: Location) -> dict[str, Any]:
@@ -26,12 +25,7 @@ def read_sealed(folder: Location) -> dict[str, Any]:
         raise UserError(f"{folder / MANIFEST} is missing or damaged. {CURE}") from None
     if newer:
         raise UserError(f"The model in {folder} is from a newer clinray. Upgrade to use it.")
-    for name, checksum in checksums.items():
-        if not (folder / name).is_file() or _checksum(folder / name) != checksum:
+    for name, expected in checksums.items():
+        if not (folder / name).is_file() or checksum(folder / name) != expected:
             raise UserError(f"The model's file {folder / name} is missing or damaged. {CURE}")
     return stored
-
-
-def _checksum(file: Location) -> str:
-    with file.open("rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()

@@ -1,5 +1,6 @@
 """Files on a disk or on S3, and the few operations that differ between the two."""
 
+import hashlib
 import os
 import shutil
 import time
@@ -92,6 +93,16 @@ def files_under(folder: Location, enter: Callable[[str], bool] = bool) -> dict[s
                 if file.is_symlink():
                     raise UserError(f"{file} is a link to nothing. Mend or remove it.") from None
     return dict(sorted(found.items()))
+
+
+def checksum(file: Location) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
+
+
+def checksums_of(folder: Location) -> dict[str, str]:
+    """Of all but the hidden files."""
+    return {name: checksum(folder / name) for name in files_under(folder, lambda n: n[:1] != ".")}
 
 
 def open_parquet(file: Location) -> pq.ParquetFile:
