@@ -43,12 +43,15 @@ class Definition(NamedTuple):
 
 
 def find_definitions(text: str) -> Iterator[Definition]:
+    known: dict[str, str] = {}  # an article defines many acronyms again, in the same words
     for found in BRACKETED.finditer(text):
         opening, end, inside = found.start(), found.end(1) + 1, found[1].strip(QUOTES)
         if _may_be_acronym(inside):
             before = text[max(0, opening - LONGEST_SENSE) : opening]
-            if (start := _sense_in(before, inside)) is not None:
-                sense = before[start:].strip(QUOTES)
+            again = inside in known and before.endswith(f" {known[inside]} ")
+            start = len(before) - len(known[inside]) - 1 if again else _sense_in(before, inside)
+            if start is not None:
+                sense = known[inside] = before[start:].strip(QUOTES)
                 yield Definition(inside, sense, opening - len(before) + start, end)
                 continue
         if not 6 < len(inside) <= LONGEST_SENSE or not inside[:3].isalnum():

@@ -12,7 +12,6 @@ NOT_TEXT = (
 )
 BLOCK_END = re.compile(rb"</(?=(?:p|t[dh]|title|label|term|kwd|article-title|alt-title|subtitle)>)")
 ONE_LINE = bytes.maketrans(b"\n\r\t", b"   ")
-CITATIONS = etree.XPath("//xref[@ref-type='bibr']")
 IDS = etree.XPath("(//article-meta)[1]/article-id")
 
 
@@ -41,8 +40,9 @@ def read_article(xml: bytes) -> tuple[str | None, str]:
     ids = {node.get("pub-id-type"): (node.text or "").strip() for node in IDS(root)}
     pmc = ids.get("pmc") or ids.get("pmcid")
 
-    for citation in CITATIONS(root):
-        citation.tag = "citation"
+    for link in root.iter("xref"):
+        if link.get("ref-type") == "bibr":
+            link.tag = "citation"
     # The DTD is never read, so a named character is looked up, and any other entity is dropped.
     for entity in root.iter(etree.Entity):
         entity.tail = html5.get(f"{entity.name};", "") + (entity.tail or "")

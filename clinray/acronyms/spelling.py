@@ -7,6 +7,7 @@ reading wins, if it costs little for the acronym's length.
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 SMALL_WORDS = frozenset(
     "a an and as at by de for from in into of on or s the to versus vs with".split()  # noqa: SIM905
@@ -29,18 +30,26 @@ ALLOWED, ALLOWED_A_LETTER = 0.35, 0.5
 
 def first_word(acronym: str, words: Sequence[str]) -> int | None:
     """Where the long form starts among these lower-case words, which end with it."""
-    letters = "".join(WORD.findall(acronym.lower()))
-    if "".join(word[0] for word in words[-len(letters) :]) == letters:
+    letters, plural, budget = _letters_of(acronym)
+    initials = "".join([word[0] for word in words])
+    if initials.endswith(letters):
         return len(words) - len(letters)
-    plural = acronym.endswith("s") and acronym[:-1][-1:].isupper()
-    budget = ALLOWED + ALLOWED_A_LETTER * (len(letters) - plural) * (len(letters) > 1)
-    starts = [place for place, word in enumerate(words) if _may_start(letters, word)]
+    first = letters[0]
+    any_word = first in "x0123456789" or first in SPELT.values()
+    if first not in initials and not any_word:
+        return None
+    starts = [
+        place
+        for place, word in enumerate(words)
+        if (word[0] == first or first in "x0123456789" or (any_word and SPELT.get(word) == first))
+        and (word not in SMALL_WORDS or word in ("in", "a", "s"))
+    ]
     # From the last word back: the least cost of leaving so many letters for the words before.
     costs, best = {len(letters): 0.0}, None
     for place in reversed(range(starts[0], len(words))) if starts else ():
         word, following = words[place], dict[int, float]()
         for left in range(max(costs), 1, -1):
-            if left in costs:
+            if left in costs and costs[left] + PLURAL_UNUSED < budget:
                 _offer(costs, left - 1, costs[left] + _unused(letters, left, plural), budget)
         passed = _passed(word, place == len(words) - 1)
         for left, cost in costs.items():
@@ -58,8 +67,21 @@ def first_word(acronym: str, words: Sequence[str]) -> int | None:
         if not (costs := following):
             break
     doubtful = best is None or budget >= DIGIT_UNUSED
+    doubtful = doubtful and all(map(initials.__contains__, letters[: len(letters) - plural]))
     reordered = _reordered(letters[: len(letters) - plural], words) if doubtful else None
     return best if reordered is None else reordered
+
+
+@lru_cache(maxsize=2**14)
+def _letters_of(acronym: str) -> tuple[str, bool, float]:
+    """Its letters and digits, whether the last makes a plural, and what a reading may cost."""
+    letters = "".join(WORD.findall(acronym.lower()))
+    plural = acronym.endswith("s") and acronym[:-1][-1:].isupper()
+    return (
+        letters,
+        plural,
+        ALLOWED + ALLOWED_A_LETTER * (len(letters) - plural) * (len(letters) > 1),
+    )
 
 
 def _offer(costs: dict[int, float], left: int, cost: float, budget: float) -> None:
@@ -83,6 +105,7 @@ def _passed(word: str, last: bool) -> float:
     return LAST_WORD_PASSED if last else WORD_PASSED
 
 
+@lru_cache(maxsize=2**16)
 def _given(letters: str, word: str) -> float | None:
     """The cost of taking these letters from this word."""
     if SPELT.get(word) == letters:
@@ -95,12 +118,6 @@ def _given(letters: str, word: str) -> float | None:
             return None
         cost += NEXT_LETTER if at == before + 1 else INNER_LETTER
     return cost + VERB * (word in VERBS) + WORD_PASSED * (word in SMALL_WORDS and cost > 0)
-
-
-def _may_start(letters: str, word: str) -> bool:
-    if word[0] != letters[0] and letters[0] not in "x0123456789" and SPELT.get(word) != letters[0]:
-        return False
-    return word not in SMALL_WORDS or word in ("in", "a", "s")
 
 
 def _reordered(letters: str, words: Sequence[str]) -> int | None:

@@ -55,7 +55,8 @@ DENIAL_BEFORE = _any(
 # Those that never describe a symptom, as "no energy" does.
 PLAIN_DENIAL = _any(
     r"den(?:y|ies|ied|ying)(?= \w)|negative for|free of|without(?: evidence of)?|absence of",
-    r"free(?=\W*$)|no (?:\w+ )?(?:evidence|signs?|history|symptoms|complaints?) of|no(?=.* or |[^,]*,[^,]*,)",
+    r"free(?=\W*$)|no (?:\w+ )?(?:evidence|signs?|history|symptoms|complaints?) of"
+    r"|no(?=.* or |[^,]*,[^,]*,)",
 )
 GAP = r"(?!(?:with|present|not|is|was|has|have|had)\b)[\w()/'-]+"
 DENIAL_AFTER = re.compile(
@@ -106,7 +107,8 @@ WHOSE = (
 )
 # A relative who does these is a witness or a carer, and the finding is the patient's.
 WITNESS = (
-    r"(?:\w+ ){0,2}(?:report(?!edly)|say|said|state|note|notic|tell|(?<!was\s)told|describ|feels? that|felt that"
+    r"(?:\w+ ){0,2}(?:report(?!edly)|say|said|state|note|notic|tell|(?<!was\s)told|describ"
+    r"|feels? that|felt that"
     r"|think|thought|believ|observ|confirm|mention|worr|concerned|wonder|suspect|den[yi]|adds"
     r"|explain|brought|bring|call|f(?:ou|i)nds? h|witness|saw|help|manag|remind|ask|present at"
     r"|at (?:the )?bedside|took over|taken over)|(?:has|have|had) to"

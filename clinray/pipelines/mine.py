@@ -47,8 +47,9 @@ from clinray.runtime.storage import working_folder
 FOUND = ".found"
 SOURCES_SHOWN = 5
 PARTS_A_SECOND = 50
-# Low, since one process cannot use a second core for this, and Ray can.
-XML_A_SECOND = 20_000_000
+XML_A_SECOND = 30_000_000
+# Without Ray this uses every core too, so Ray is worth its start only for a much longer job.
+RAY_IS_LATER = 20
 REJECTED = pa.schema([("source", pa.string()), ("reason", pa.string())])
 
 
@@ -115,11 +116,12 @@ def _from_articles(files: dict[Location, Files], findings: Findings) -> list[str
     every = {path: stat for group in files.values() for path, stat in group.items()}
     size = sum(text_bytes(*file) for file in every.items())
     touching = findings.folder.parent.parent, *filter(files.get, files)
-    on_ray = bool(every) and worth_ray(size / XML_A_SECOND, *touching)
+    seconds = size / XML_A_SECOND
+    on_ray = bool(every) and worth_ray(seconds / RAY_IS_LATER, *touching)
     stages = partial(corpus.batches, findings.done), partial(_mine_articles, findings)
     names, read = [], 0
     with progress("Mining", max(1, size)) as show:
-        for result in unfold(*stages, corpus.shipments(every), on_ray=on_ray):
+        for result in unfold(*stages, corpus.shipments(every), on_ray=on_ray, seconds_here=seconds):
             names += result["name"].to_pylist()
             read += pc.sum(result["bytes"]).as_py()
             show(min(read, size))

@@ -21,6 +21,7 @@ WHOLE_BLOCKS = {"batch_size": None, "batch_format": "pyarrow"}
 MOST_THREADS = 4
 # Ray and its workers take some seconds to start, which a shorter job would never win back.
 RAY_FROM_SECONDS = 30
+SECONDS_A_PROCESS = 3
 PIECE_BYTES = 16_000_000
 
 
@@ -60,11 +61,17 @@ def unfold(
     blocks: Sequence[pa.Table],
     *,
     on_ray: bool,
+    seconds_here: float,
 ) -> Iterator[pa.Table]:
     """Run `stage` on the pieces of each block while `split` is still making them, so that one large
     block keeps every core busy. Ray may join pieces, and cut them between rows."""
     if not on_ray or not blocks:
-        return map(stage, ahead(piece for block in blocks for piece in split(block)))
+        from joblib import Parallel, cpu_count, delayed
+
+        # Python holds one core at a time. Processes start in a tenth of the time that Ray takes.
+        workers = min(cpu_count(), 1 + int(seconds_here / SECONDS_A_PROCESS))
+        run = Parallel(workers, return_as="generator", batch_size=1, max_nbytes=None)
+        return run(delayed(stage)(piece) for block in blocks for piece in split(block))
     connect()
     dataset = _dataset(blocks)
     dataset.context.target_max_block_size = PIECE_BYTES
