@@ -11,13 +11,14 @@ from tempfile import TemporaryDirectory
 from unittest import mock
 
 import numpy as np
-import peers
 import pyarrow as pa
 import torch
 import typer
 from harness import race, sample_notes, show
+from peers import encoding as peers
 
 from clinray.encoder import devices
+from clinray.encoder.layers import linear
 from clinray.encoder.pretrained import import_encoder
 from clinray.encoder.settings import EncoderSettings
 from clinray.models.embedding import Embedder
@@ -69,6 +70,10 @@ def encoding(embedder: Embedder, name: str, texts: list[str], rounds: int) -> No
     if not ON_GPU:
         on_mkl = mock.patch("clinray.encoder.layers._has_onednn", lambda: False)
         contenders["clinray without oneDNN"] = on_mkl(ours)
+        reduced = Embedder(embedder.folder, reduced=True)
+        contenders["clinray in reduced precision"] = lambda: [
+            reduced.predict(reduced.prepare(block)) for block in blocks
+        ]
     chunks, _ = peers.cut(tokenizer, texts)
     if find_spec("sentence_transformers"):
         from sentence_transformers import SentenceTransformer
@@ -85,7 +90,20 @@ def encoding(embedder: Embedder, name: str, texts: list[str], rounds: int) -> No
     error = np.linalg.norm(ours() - expected) / np.linalg.norm(expected)
     tokens = sum(map(len, chunks))
     title = f"Encoding {tokens:,} real tokens on {peers.DEVICE} (relative difference {error:.1e})"
-    show(title, race(contenders, rounds), tokens, "tokens")
+    seconds = race(contenders, rounds)
+    seconds["the limit of full arithmetic"] = limit(model, chunks)
+    show(title, seconds, tokens, "tokens")
+
+
+def limit(model: torch.nn.Module, chunks: list[list[int]]) -> float:
+    """Seconds for every layer's products, at the best rate of one large product."""
+    width, lengths = model.config.hidden_size, np.array(list(map(len, chunks)))
+    flops = model.config.num_hidden_layers * (lengths * (24 * width + 4 * lengths) * width).sum()
+    side = 8192 if ON_GPU else 2048
+    x = torch.randn(side, side, device=peers.DEVICE, dtype=model.dtype)
+    with torch.inference_mode():
+        product = race({"product": lambda: [linear(x, x, x[0]) for _ in range(10)]}, 5)["product"]
+    return flops * product / (20 * side**3)
 
 
 def training(embedder: Embedder, name: str, texts: list[str], batch_size: int, rounds: int) -> None:

@@ -19,7 +19,18 @@ ARTICLES = (".xml", ".nxml")
 ARTICLES_A_BATCH = 200
 BYTES_A_BATCH = 16_000_000
 
+MOST_MEMBERS = 5_000_000  # PubMed Central's largest have under a million
+LONGEST_HEADER = 1_000_000
+
 Member = tuple[str, bytes]
+
+
+class _Header(tarfile.TarInfo):
+    def _proc_member(self, archive: tarfile.TarFile) -> tarfile.TarInfo:
+        """tarfile reads a long name or an extended header whole, whatever size it claims."""
+        if not self.isreg() and self.size > LONGEST_HEADER:
+            raise tarfile.ReadError
+        return super()._proc_member(archive)  # type: ignore[misc]
 
 
 def article_files(corpus: Location) -> Files:
@@ -70,8 +81,10 @@ def _members(file: Location) -> Iterator[Member]:
             return
         try:
             unpacked = igzip.IGzipFile(fileobj=stream)
-            with tarfile.open(fileobj=unpacked, mode="r:") as archive:
-                while member := archive.next():
+            with tarfile.open(fileobj=unpacked, mode="r:", tarinfo=_Header) as archive:
+                for number, member in enumerate(iter(archive.next, None)):
+                    if number == MOST_MEMBERS:
+                        raise UserError(f"{file} has over {MOST_MEMBERS:,} members. Split it.")
                     archive.members.clear()  # type: ignore[attr-defined]  # it keeps every header
                     hidden = member.name.rpartition("/")[2].startswith(".")
                     if member.isfile() and member.name.lower().endswith(ARTICLES) and not hidden:

@@ -261,11 +261,15 @@ def embed(
         str | None, Option(metavar="cls|mean", help="A chunk's [CLS] vector, or its tokens' mean.")
     ] = None,
     chunk_tokens: Annotated[int | None, Option(help="The length of a chunk.")] = None,
+    precision: Annotated[
+        str | None, Option(metavar="mixed|full|reduced", help="`reduced` is faster on many CPUs.")
+    ] = None,
     column: Columns = None,
     json: Json = False,
 ) -> None:
     """Write one vector for each note."""
     chunks: dict[str, Any] = {"encoder": encoder, "pooling": pooling, "chunk_tokens": chunk_tokens}
+    chunks["precision"] = precision
     run(
         lambda: clinray.embed(data, out, columns=pairs(column, "--column"), **chunks),
         summaries.embedded,

@@ -1,5 +1,7 @@
 """What the hardware at hand does best."""
 
+from functools import cache
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -24,11 +26,22 @@ def has_flash_attention(query: Tensor) -> bool:
     return fits and is_ampere_or_newer(query.device)
 
 
+@cache
+def has_bfloat16() -> bool:
+    """Whether this machine's CPU has units for it."""
+    return bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def reducing_pays() -> bool:
+    """A GPU is as fast in float16, which is more exact."""
+    return best_device().type == "cpu" and has_bfloat16()
+
+
 def mixed_precision(device: torch.device) -> torch.dtype:
     """The fastest type to train in. A CPU without bfloat16 units is faster in full precision."""
     if device.type == "cuda":
         return torch.bfloat16 if is_ampere_or_newer(device) else torch.float16
-    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+    return torch.bfloat16 if has_bfloat16() else torch.float32
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:

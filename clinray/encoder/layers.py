@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from clinray.encoder.devices import has_bfloat16
 from clinray.encoder.packing import Pack
 from clinray.runtime.progress import log
 
@@ -17,7 +18,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor, gelu: bool = False) -> Tenso
         if x.is_cuda and x.dtype != torch.float32 and gelu:
             # GELU inside the product. It is the tanh form, as near to erf as half precision is.
             return torch._addmm_activation(bias, x, weight.t(), use_gelu=True)
-        if x.is_cpu and x.dtype == torch.float32 and _has_onednn():
+        if x.is_cpu and _has_onednn() and (x.dtype == torch.float32 or has_bfloat16()):
             # torch's default library, MKL, runs at half this speed on AMD processors.
             activation, form = ("gelu", "none") if gelu else ("none", "")
             return torch.ops.mkldnn._linear_pointwise(x, weight, bias, activation, [], form)

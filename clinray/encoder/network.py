@@ -44,7 +44,7 @@ class Encoder(nn.Module):
         super().__init__()
         config = json.loads((folder / CONFIG).read_bytes())
         self.width, self.depth = config["width"], config["layers"]
-        self.mixed = config["precision"] == "mixed"
+        self.mixed = config["precision"] != "full"
         self.body: nn.Module
         if config["bert"]:
             with torch.device("meta"):
@@ -64,13 +64,15 @@ class Encoder(nn.Module):
         return devices.training_tokens(self.device, ACTIVATION_BYTES * self.width * self.depth)
 
     @classmethod
-    def for_inference(cls, folder: Location) -> Self:
-        """On the best device there is, and in half precision if that is a GPU."""
+    def for_inference(cls, folder: Location, reduced: bool = False) -> Self:
+        """On the best device there is. That is in float16 if it is a GPU, or in bfloat16 if
+        `reduced`."""
         encoder = cls(folder).to(devices.best_device())
-        fast = (
-            encoder.mixed and encoder.device.type == "cuda" and isinstance(encoder.body, PackedBert)
-        )
-        return encoder.half() if fast else encoder
+        if not isinstance(encoder.body, PackedBert):
+            return encoder
+        if reduced:
+            return encoder.bfloat16()
+        return encoder.half() if encoder.mixed and encoder.device.type == "cuda" else encoder
 
     def forward(self, chunks: pa.Array) -> Tensor:
         """Lists of token ids to (chunks, width), in full precision."""

@@ -5,7 +5,7 @@ from pydantic import Field
 from clinray.runtime.settings import Settings
 
 Pooling = Literal["cls", "mean"]
-Precision = Literal["mixed", "full"]
+Precision = Literal["mixed", "full", "reduced"]
 
 
 class EncoderSettings(Settings):

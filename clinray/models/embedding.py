@@ -7,6 +7,7 @@ import pyarrow as pa
 import torch
 
 from clinray.encoder.chunks import Chunker
+from clinray.encoder.devices import reducing_pays
 from clinray.encoder.network import Encoder
 from clinray.models.tokens import Tokens, pace_of
 from clinray.records.lists import offsets_of, unnest
@@ -14,14 +15,14 @@ from clinray.runtime.files import Location
 
 
 class Embedder:
-    def __init__(self, folder: Location) -> None:
-        self.folder = folder
+    def __init__(self, folder: Location, reduced: bool = False) -> None:
+        self.folder, self.reduced = folder, reduced
         self.tokens = Tokens(Chunker.load(folder), {})
         self.pace = pace_of(folder)
 
     @cached_property
     def encoder(self) -> Encoder:
-        return Encoder.for_inference(self.folder)
+        return Encoder.for_inference(self.folder, self.reduced and reducing_pays())
 
     def prepare(self, examples: pa.Table) -> pa.Table:
         return self.tokens(examples)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,7 @@ from clinray.cohorts.labels import UNKNOWN
 from clinray.cohorts.splits import draw
 from clinray.encoder.cache import Memo
 from clinray.encoder.chunks import Chunker
-from clinray.encoder.devices import best_device, to_device
+from clinray.encoder.devices import best_device, reducing_pays, to_device
 from clinray.encoder.network import Encoder, load_weights, save_weights
 from clinray.encoder.pretrained import import_encoder
 from clinray.models.interface import Lesson, Pace
@@ -37,8 +38,10 @@ PACE_WITHOUT_NOTES = Pace(core=1e6)
 
 
 class Hierarchical:
-    def __init__(self, folder: Location) -> None:
-        self.folder = folder
+    def __init__(
+        self, folder: Location, reduced: Literal["always", "if it pays"] | None = None
+    ) -> None:
+        self.folder, self.reduced = folder, reduced
         self.shape = Shape.model_validate_json((folder / CONFIG).read_bytes())
         self.reads_notes = "notes" in self.shape.inputs
         chunker = Chunker.load(folder / ENCODER) if self.reads_notes else None
@@ -84,7 +87,10 @@ class Hierarchical:
 
     @cached_property
     def network(self) -> Network:
-        encoder = Encoder.for_inference(self.folder / ENCODER) if self.reads_notes else None
+        reduced = self.reduced == "always" or (self.reduced is not None and reducing_pays())
+        encoder = (
+            Encoder.for_inference(self.folder / ENCODER, reduced) if self.reads_notes else None
+        )
         network = Network(self.shape, encoder)
         loaded = {f"encoder.{k}": v for k, v in encoder.state_dict().items()} if encoder else {}
         network.load_state_dict(loaded | load_weights(self.folder / TOP), assign=True)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from clinray.encoder.chunks import CONFIG
 from clinray.encoder.pretrained import import_encoder
-from clinray.encoder.settings import EncoderSettings, Pooling
+from clinray.encoder.settings import EncoderSettings, Pooling, Precision
 from clinray.models.embedding import Embedder
 from clinray.pipelines.inference import run_over
 from clinray.pipelines.notes import index_notes
@@ -38,6 +38,7 @@ def embed(
     encoder: PathLike | None = None,
     pooling: Pooling | None = None,
     chunk_tokens: int | None = None,
+    precision: Precision | None = None,
     columns: Mapping[str, str] | None = None,
 ) -> Embedded:
     """Write the mean of each note's chunk vectors to `out`.
@@ -46,6 +47,7 @@ def embed(
     """
     folder = locate(out)
     given = {"encoder": encoder and str(encoder), "pooling": pooling, "chunk_tokens": chunk_tokens}
+    given["precision"] = precision
     settings = EncoderSettings.parse({k: v for k, v in given.items() if v is not None}, "embed")
     with working_folder() as work:
         index = index_notes(data, work, columns)
@@ -59,8 +61,9 @@ def embed(
             embeddings.remove("note_id", index["note_id"][~done])
             due = index[~done & index["left_out"].isna()]
             rejected, alarm = record_rejects(index, output, "note_id", len(due))
+            embedder = Embedder(work / "encoder", reduced=settings.precision == "reduced")
             with embeddings.adding() as add:
-                for rows, vectors in run_over(Embedder(work / "encoder"), due, "Embedding"):
+                for rows, vectors in run_over(embedder, due, "Embedding"):
                     lists = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
                     add({**rows, "embedding": lists})
     return Embedded(embeddings.folder, len(due), int(done.sum()), rejected, alarm)

@@ -50,7 +50,8 @@ def release(
     run: Run, task: Task, targets: Targets, study: Study, trained_in: str, folder: Location
 ) -> Registered:
     """`folder` holds the model and its held-out scores."""
-    held_out = HeldOut.load(folder / SCORES)
+    stored = HeldOut.load(folder / SCORES)
+    held_out = stored.without("reduced")
     calibration = held_out.split("calibration")
     log.info("Setting thresholds on %s calibration cases.", f"{len(calibration.labels):,}")
     policies = _policies(run, task, targets, calibration)
@@ -61,7 +62,14 @@ def release(
         classes=targets.classes,
         policies=policies["model"],
         study=study,
+        unchanged_if_reduced=_unchanged_if_reduced(policies["model"], stored),
     )
+    if (share := manifest.unchanged_if_reduced) is not None:
+        verdict = "The model will use it" if manifest.runs_reduced else "That is too few to use it"
+        log.info(
+            "Reduced precision leaves %.1f%% of decisions unchanged. %s.", 100 * share, verdict
+        )
+        run.log_curves([("unchanged_if_reduced", 0, share)])
     reported = report(run, manifest, study, Report(policies, held_out.split("test")))
 
     chosen = list(manifest.policies.values())
@@ -105,6 +113,17 @@ def keep_report(run: Run, name: str, page: str) -> Location:
     publish(file, page.encode())
     run.log_text(page, file.name)
     return file
+
+
+def _unchanged_if_reduced(policies: dict[str, Policy], cases: HeldOut) -> float | None:
+    """No label is read, so the test cases may count."""
+    if "reduced" not in cases.raw:
+        return None
+    full, reduced = cases.raw["model"], cases.raw["reduced"]
+    same = [
+        p.decide(full[:, t]) == p.decide(reduced[:, t]) for t, p in enumerate(policies.values())
+    ]
+    return float(np.mean(same))
 
 
 def _policies(

@@ -154,4 +154,8 @@ def _fit_both(task: Task, lesson: Lesson, work: Location) -> tuple[dict[str, Mod
         models["baseline"] = fit(baseline, lesson, regression)
     log.info("Fitting the %s model on %s examples.", task.model.kind, f"{len(lesson.index):,}")
     models["model"] = fit(task.model, lesson, work / "bundle" / MODEL)
+    if isinstance(task.model, HierarchicalSettings) and task.model.precision == "reduced":
+        from clinray.models.hierarchical import Hierarchical
+
+        models["reduced"] = Hierarchical(work / "bundle" / MODEL, reduced="always")
     return models, Sparse(regression)

@@ -161,6 +161,8 @@ def _worksheets(content: bytes, file: Location) -> list[str]:
         if unpacked > LARGEST_SHEET:
             raise UserError(f"{file} is over 2 GB unpacked. Delete the columns of text.")
         sheets = pd.read_excel(io.BytesIO(content), None, header=None, dtype=str, na_filter=False)
-    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError):
+    except UserError:
+        raise
+    except Exception:  # the archive, its XML and openpyxl each fail in their own ways
         raise UserError(f"{file} is damaged, or has a password. Save it again without.") from None
     return [rows.to_csv(index=False, header=False) for rows in sheets.values()]

@@ -23,6 +23,7 @@ from clinray.tasks.task import Task
 
 EXPANDER = "expander"
 MODEL = "model"
+FEWEST_UNCHANGED = 0.995
 SCORES = "scores.parquet"
 
 
@@ -34,7 +35,13 @@ class Manifest(Settings):
     classes: tuple[str, ...]
     policies: dict[str, Policy]  # by target
     study: Study
+    # The share of the held-out decisions that bfloat16 leaves unchanged, if the task asks for it.
+    unchanged_if_reduced: float | None = None
     checksums: dict[str, str] = {}
+
+    @property
+    def runs_reduced(self) -> bool:
+        return (self.unchanged_if_reduced or 0) >= FEWEST_UNCHANGED
 
     @property
     def targets(self) -> Targets:
@@ -64,7 +71,11 @@ class Bundle:
 
     def model(self) -> Model:
         task = self.manifest.task
-        model = model_class(task.model.kind)(self.folder / MODEL)
+        model: Model = model_class(task.model.kind)(self.folder / MODEL)
+        if self.manifest.runs_reduced:
+            from clinray.models.hierarchical import Hierarchical
+
+            model = Hierarchical(self.folder / MODEL, reduced="if it pays")
         return Expanding(model, speller_of(task, self.folder)) if task.expander else model
 
     @property

@@ -1,7 +1,7 @@
 """The scores of the held-out cases, which the bundle keeps so that thresholds can be searched and
 reported again without the notes. They carry no id."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -11,7 +11,7 @@ import pyarrow as pa
 from clinray.records.lists import unnest
 from clinray.runtime.files import Location, open_parquet, parquet_bytes
 
-SCORERS = ("model", "baseline")
+SCORERS = ("model", "baseline", "reduced")
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,9 @@ class HeldOut:
         cases = self.cases.iloc[rows].reset_index(drop=True)
         cases = cases.assign(patient=pd.factorize(cases["patient"])[0])
         return type(self)(cases, self.labels[rows], {k: p[rows] for k, p in self.raw.items()})
+
+    def without(self, scorer: str) -> Self:
+        return replace(self, raw={name: p for name, p in self.raw.items() if name != scorer})
 
     def split(self, name: str) -> Self:
         return self.take(np.flatnonzero(self.cases["split"] == name))

@@ -46,7 +46,7 @@ class Learner:
         encoder = self.network.encoder
         assert encoder is None or isinstance(encoder, Encoder)
         self.tokens_at_once = encoder.training_tokens if encoder else math.inf
-        mixed = settings.precision == "mixed"
+        mixed = settings.precision != "full"
         self.dtype = devices.mixed_precision(device) if mixed else torch.float32
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
         self.optimizer = torch.optim.AdamW(self._parameter_groups(encoder), fused=True)

@@ -1,6 +1,6 @@
 """The cohort of `opioid-prescription` from MIMIC-III, as a careful user of pandas would write it.
 
-python benchmarks/pandas_cohort.py MIMIC OUT.parquet DRUG...
+python benchmarks/peers/cohort.py MIMIC OUT.parquet DRUG...
 """
 
 import sys
