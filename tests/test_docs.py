@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -5,6 +6,7 @@ from inspect import isclass
 from pathlib import Path
 from typing import get_args
 
+import pandas as pd
 import pytest
 
 from clinray.runtime.settings import Settings
@@ -13,17 +15,6 @@ from clinray.tasks.task import Task
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-SECTIONS = {
-    name: kinds
-    for name, field in Task.model_fields.items()
-    if (
-        kinds := [
-            k
-            for k in get_args(field.annotation) or [field.annotation]
-            if isclass(k) and issubclass(k, Settings)
-        ]
-    )
-}
 
 
 def blocks(language):
@@ -50,20 +41,23 @@ def test_the_python_examples_run(save, labelled, new_notes, tmp_path, monkeypatc
 
 def keys_of(settings, prefix=""):
     for name, field in settings.model_fields.items():
-        is_section = not prefix and name in SECTIONS
-        for section in SECTIONS[name] if is_section else [None]:
-            if section:
-                yield from keys_of(section, f"{name}.")
-            else:
-                yield prefix + name, field.default
+        kinds = get_args(field.annotation) or [field.annotation]
+        sections = [kind for kind in kinds if isclass(kind) and issubclass(kind, Settings)]
+        # A label's codes are one key, with one form.
+        for section in sections if not prefix.startswith("label") else ():
+            yield from keys_of(section, f"{prefix}{name}.")
+        if not sections or prefix.startswith("label"):
+            yield prefix + name, field.default
 
 
 def test_every_key_is_documented_with_its_default():
     page = (ROOT / "docs/tasks.md").read_text()
     for key, default in keys_of(Task):
         assert f"`{key}`" in page
-        if isinstance(default, int | float | str) and not key.startswith(
-            ("columns.", "model.kind")
+        if (
+            default != ""
+            and isinstance(default, int | float | str)
+            and not key.startswith(("columns.", "model.kind"))
         ):
             assert re.search(rf"`{key}` \| [^|]*\b{default}\b", page, re.IGNORECASE), key
 
@@ -72,3 +66,13 @@ def test_every_key_is_documented_with_its_default():
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_tutorial_runs(tmp_path, monkeypatch):
+    monkeypatch.delenv("CLINRAY_HOME")
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    script = ["bash", "-ec", "\n".join(blocks("sh"))]
+    ran = subprocess.run(script, cwd=tmp_path, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stderr
+    assert "50 skipped as done" in ran.stdout
+    assert set(pd.read_csv(tmp_path / "current.csv")["decided_by"].dropna()) == {"model", "person"}

@@ -48,3 +48,18 @@ def test_a_second_run_keeps_one_current_row_a_note(new_notes, save, tmp_path):
     assert after[ids[1]] == pytest.approx(next(mean_of_cls_vectors(["Amended."])), abs=ROUNDING)
     with pytest.raises(UserError, match="pooling 'cls', and this run has pooling 'mean'"):
         clinray.embed(save(new_notes), tmp_path / "out", encoder=ENCODER, pooling="mean")
+
+
+def test_reduced_precision_is_near_full(new_notes, save, tmp_path, monkeypatch):
+    monkeypatch.setattr("clinray.models.embedding.reducing_pays", lambda: True)
+    full, reduced = (
+        np.stack(
+            pd.read_parquet(
+                clinray.embed(
+                    save(new_notes), tmp_path / p, encoder=ENCODER, precision=p
+                ).embeddings
+            )["embedding"]
+        )
+        for p in ("full", "reduced")
+    )
+    assert 1e-4 < np.linalg.norm(full - reduced) / np.linalg.norm(full) < 3e-2

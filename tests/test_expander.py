@@ -65,6 +65,12 @@ def expander(mined):
     )
 
 
+@pytest.fixture(scope="module")
+def knowing(mined):
+    """On the default encoder as it comes, which knows more English than the tiny one."""
+    return clinray.acronyms_train(mined, "knowing", set={"pairs": 0, "context_words": 4})
+
+
 def expand(model, texts, save, **options):
     file = save(pd.DataFrame({"note_id": range(len(texts)), "text": texts}))
     result = clinray.acronyms_expand(model, file, file.parent / "expanded", **options)
@@ -77,7 +83,7 @@ def test_the_context_decides_and_held_out_articles_are_measured(expander, save):
     assert "mitral stenosis" in expander.report.read_text()
 
 
-@pytest.mark.parametrize("ray", [False, True])
+@pytest.mark.parametrize("ray", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_offsets_are_into_the_text_as_it_was_saved(expander, save, request, ray):
     if ray:
         request.getfixturevalue("on_ray")
@@ -99,20 +105,20 @@ def test_a_definition_in_the_note_wins(expander, save):
     assert remarks["needs_review"].tolist() == [True, False]
 
 
-def test_words_in_capitals_are_left_alone(expander, save):
+def test_words_in_capitals_are_left_alone(knowing, save):
     texts = [
         "TAKE WITH FOOD OR MILK",
         "Give one drug OR the other.",
         "Urgent surgery, so taken to the OR and draped.",
     ]
-    assert expand("expander/1", texts, save)[["note_id", "sense"]].values.tolist() == [
+    assert expand("knowing/1", texts, save)[["note_id", "sense"]].values.tolist() == [
         ["2", "operating room"]
     ]
 
 
-def test_it_abstains_where_no_sense_fits(expander, save):
+def test_it_abstains_where_no_sense_fits(knowing, save):
     texts = ["Edema, fluid in the lungs from CHF and swelling.", "He drove to CHF by the airport."]
-    found = expand("expander/1", texts, save)
+    found = expand("knowing/1", texts, save)
     assert found["needs_review"].tolist() == [False, True]
 
 
@@ -229,6 +235,8 @@ def test_a_query_and_the_published_rules(mined, tmp_path):
         ("prothrombin", "prothrombin time", False),
         ("small cell cancer", "non-small cell cancer", False),
         ("hepatitis A virus", "hepatitis E virus", False),
+        ("ureteral stricture", "urethral stricture", False),
+        ("abductor pollicis", "adductor pollicis", False),
         ("aortic valve replacement", "aortic valve regurgitation", False),
     ],
 )

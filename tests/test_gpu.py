@@ -1,5 +1,9 @@
 """The GPU paths. Those marked `gpu` are skipped without one; the rest check what a CPU can."""
 
+import pickle
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -12,6 +16,7 @@ from clinray.encoder import devices, packing
 from clinray.encoder.layers import Layer
 from clinray.encoder.network import Encoder
 from clinray.pipelines.demo import ENCODER
+from clinray.registry.versions import find_model
 from clinray.runtime.cluster import connect
 
 UNEVEN = [512, 512, 300, 77, 77, 9, 2]
@@ -56,6 +61,34 @@ def test_flash_attention_is_given_the_right_offsets(tiny_encoder, monkeypatch):
     monkeypatch.setattr(packing, "varlen_attn", as_documented)
     torch.testing.assert_close(encoder(chunks), expected, atol=1e-4, rtol=0)
     assert calls == [(512, 512), (1, 512)]
+
+
+ON_A_PRETENDED_GPU = """
+import ray, pyarrow as pa
+from functools import partial
+from clinray.runtime.stages import fan_out, through_model
+ray.init = partial(ray.init, num_gpus=1)
+def stage(block):
+    return block.append_column(f"gpus {block.num_columns}", [[len(ray.get_gpu_ids())] * len(block)])
+blocks = [pa.table({"n": [1, 2]}), pa.table({"n": [3]})]
+for results in fan_out(stage, blocks, on_ray=True, use_gpus=True), through_model(
+    stage, stage, blocks, on_ray=True, use_gpus=True
+):
+    print(sorted(list(block.to_pydict().values()) for block in results))
+"""
+
+
+def test_ray_gives_whole_blocks_to_the_stages_that_have_the_gpu():
+    ran = subprocess.run([sys.executable, "-c", ON_A_PRETENDED_GPU], capture_output=True, text=True)
+    assert ran.stdout.splitlines()[-2:] == [
+        "[[[1, 2], [1, 1]], [[3], [1]]]",
+        "[[[1, 2], [0, 0], [1, 1]], [[3], [0], [1]]]",
+    ], ran.stderr
+
+
+def test_a_model_travels_without_its_weights(hierarchical, tmp_path):
+    model = find_model("deep/1", tmp_path).bundle.model()
+    assert model.network and len(pickle.dumps(model)) < 10_000
 
 
 @pytest.mark.gpu

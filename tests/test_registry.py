@@ -12,6 +12,8 @@ import clinray
 from clinray import UserError
 from clinray.decisions.search import TRIALS
 from clinray.pipelines.demo import ENCODER
+from clinray.registry.bundle import SCORES, Bundle, open_bundle
+from clinray.registry.heldout import HeldOut
 from clinray.registry.store import tracking_uri
 from clinray.registry.versions import find_model
 
@@ -158,3 +160,18 @@ def test_a_limit_out_of_reach_does_not_cost_the_training(cli, task_file, labelle
     again = cli(*command, "--json")
     assert (again.code, again.json["version"]) == (0, "1") and "Resuming" in again.err
     assert not list(home.glob("checkpoints/*/"))
+
+
+@pytest.mark.parametrize(("changed", "used"), [(0, True), (1, False)])
+def test_reduced_precision_is_used_only_if_decisions_stay(hierarchical, tmp_path, changed, used):
+    folder = shutil.copytree(find_model("deep/1", tmp_path).bundle.folder, tmp_path / "bundle")
+    cases, manifest = HeldOut.load(folder / SCORES), open_bundle(folder).manifest
+    cases.raw["reduced"] = cases.raw["model"].copy()
+    cases.raw["reduced"][:changed] = 1 - cases.raw["model"][:changed]
+    cases.save(folder / SCORES)
+    renamed = manifest.task.model_copy(update={"name": f"reduced-{changed}"})
+    Bundle.seal(folder, manifest.model_copy(update={"task": renamed}))
+    again = clinray.thresholds(folder, review=1)
+    bundle = find_model(f"{again.name}/1", tmp_path).bundle
+    assert bundle.manifest.unchanged_if_reduced == pytest.approx(1 - changed / len(cases.labels))
+    assert bool(bundle.model().reduced) == used

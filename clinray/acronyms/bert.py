@@ -9,12 +9,9 @@ import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
-from clinray.acronyms.choices import Choices
-from clinray.acronyms.lesson import Lesson
-from clinray.acronyms.logistic import NEVER
-from clinray.acronyms.published import training_set
+from clinray.acronyms.choices import NEVER, Choices
+from clinray.acronyms.lesson import ENCODER, Lesson, published_training_set
 from clinray.acronyms.settings import BertSettings
-from clinray.acronyms.shared import ENCODER
 from clinray.acronyms.spotting import contexts_of
 from clinray.encoder.chunks import Chunker
 from clinray.encoder.devices import to_device
@@ -34,7 +31,7 @@ class Bert:
     @staticmethod
     def fit(settings: BertSettings, lesson: Lesson, folder: Location) -> Choices:
         start = import_encoder(settings, folder / ENCODER)
-        rows = training_set(lesson, settings.equal_classes, settings.seed)
+        rows = published_training_set(lesson, settings.equal_classes, settings.seed)
         contexts = contexts_of(rows, settings.context_words)
         chunks = Chunker.load(folder / ENCODER).firsts(contexts)
         taught = lesson.senses.index.isin(rows["row"])

@@ -15,6 +15,7 @@ from scipy import sparse
 from scipy.special import softmax
 
 SENSE, NONE, WORD = "sense", "none", "word"
+NEVER = -30.0  # the logit of a sense that a published classifier has no example of
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import pyarrow as pa
 from safetensors.numpy import load, save
 from scipy import sparse
 
-from clinray.acronyms.choices import NONE, SENSE, Choices
+from clinray.acronyms.choices import NEVER, NONE, SENSE, Choices
 from clinray.acronyms.definitions import find_definitions
 from clinray.acronyms.inventories import LISTED, find_sense
 from clinray.acronyms.lesson import Reader, reader_class
@@ -180,7 +180,7 @@ class Expander:
         ]
         named = self.reader.weights_of(new["sense"].tolist())
         if named is None:
-            added[0]["bias"] = -1e3
+            added[0]["bias"] = 2 * NEVER
         blank = len(strangers) + len(new) * (named is None), known.weights.shape[1]
         if sparse.issparse(known.weights):
             weights = sparse.vstack([known.weights[kept.index], sparse.csr_array(blank)], "csr")

@@ -7,8 +7,11 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from clinray.acronyms.choices import Choices
+from clinray.acronyms.choices import NONE, Choices
+from clinray.acronyms.senses import MOST_CONTEXTS
 from clinray.runtime.files import Location
+
+ENCODER = "encoder"
 
 
 @dataclass(frozen=True, repr=False)
@@ -24,6 +27,22 @@ class Lesson:
     # It outlives a failed run. Without one, the whole fit runs in this process.
     checkpoints: Location | None = None
     on_curves: Callable[[list[tuple[str, int, float]]], None] = lambda _: None
+
+
+def published_training_set(lesson: Lesson, equal_classes: bool, seed: int) -> pd.DataFrame:
+    """The mined contexts, with `acronym` and `row`. "None of these" gets contexts from articles
+    that do not define the acronym."""
+    random = np.random.default_rng(seed)
+    mined = lesson.examples[lesson.examples["mined"]].sample(frac=1, random_state=random)
+    nones = lesson.senses[lesson.senses["role"] == NONE].reset_index().set_index("acronym")["index"]
+    sets = [mined[:0]]
+    for acronym, own in mined.groupby("acronym"):
+        sizes = own["row"].value_counts()
+        most = sizes.min() if equal_classes else MOST_CONTEXTS
+        others = mined.iloc[random.choice(len(mined), min(len(mined), 4 * most), replace=False)]
+        others = others[~others["owner"].isin(own["owner"])][:most]
+        sets += [own.groupby("row").head(most), others.assign(acronym=acronym, row=nones[acronym])]
+    return pd.concat(sets, ignore_index=True)
 
 
 class Reader(Protocol):

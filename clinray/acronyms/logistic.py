@@ -11,9 +11,9 @@ from scipy import sparse
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer
 from sklearn.linear_model import LogisticRegression
 
-from clinray.acronyms.choices import Choices
-from clinray.acronyms.lesson import Lesson
-from clinray.acronyms.published import WORD, training_set
+from clinray.acronyms.choices import NEVER, Choices
+from clinray.acronyms.lesson import Lesson, published_training_set
+from clinray.acronyms.published import WORD
 from clinray.acronyms.settings import LogisticSettings
 from clinray.acronyms.spotting import contexts_of
 from clinray.acronyms.wordings import stem
@@ -21,7 +21,6 @@ from clinray.runtime.files import Location
 
 TERMS = "terms.json"
 FEWEST_OWNERS = 5  # a rarer word could identify a patient
-NEVER = -30.0  # the logit of a sense with no example
 TOP_WORDS = 8
 
 
@@ -31,7 +30,7 @@ class Logistic:
 
     @staticmethod
     def fit(settings: LogisticSettings, lesson: Lesson, folder: Location) -> Choices:
-        rows = training_set(lesson, settings.equal_classes, settings.seed)
+        rows = published_training_set(lesson, settings.equal_classes, settings.seed)
         contexts = contexts_of(rows, settings.context_words)
         used = pd.DataFrame({"term": list(map(_terms, contexts)), "owner": rows["owner"]})
         owners = used.explode("term").drop_duplicates()["term"].value_counts()

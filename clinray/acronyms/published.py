@@ -1,15 +1,9 @@
-"""CLASSE GATOR as published (Kashyap et al. 2020): its definitions, and its training sets."""
+"""CLASSE GATOR as published (Kashyap et al. 2020): how it finds definitions."""
 
 import re
 from collections.abc import Iterator
 
-import numpy as np
-import pandas as pd
-
-from clinray.acronyms.choices import NONE
 from clinray.acronyms.definitions import Definition
-from clinray.acronyms.lesson import Lesson
-from clinray.acronyms.senses import MOST_CONTEXTS
 
 MOST_ACRONYMS = 1500
 FEWEST_ARTICLES = 10
@@ -42,19 +36,3 @@ def _holding(letters: str, words: list[re.Match[str]]) -> list[re.Match[str]]:
         if word[0][0].lower() == letters[0] and all(letter in rest for letter in letters):
             return words[place:]
     return []
-
-
-def training_set(lesson: Lesson, equal_classes: bool, seed: int) -> pd.DataFrame:
-    """The mined contexts, with `acronym` and `row`. "None of these" gets contexts from articles
-    that do not define the acronym."""
-    random = np.random.default_rng(seed)
-    mined = lesson.examples[lesson.examples["mined"]].sample(frac=1, random_state=random)
-    nones = lesson.senses[lesson.senses["role"] == NONE].reset_index().set_index("acronym")["index"]
-    sets = [mined[:0]]
-    for acronym, own in mined.groupby("acronym"):
-        sizes = own["row"].value_counts()
-        most = sizes.min() if equal_classes else MOST_CONTEXTS
-        others = mined.iloc[random.choice(len(mined), min(len(mined), 4 * most), replace=False)]
-        others = others[~others["owner"].isin(own["owner"])][:most]
-        sets += [own.groupby("row").head(most), others.assign(acronym=acronym, row=nones[acronym])]
-    return pd.concat(sets, ignore_index=True)

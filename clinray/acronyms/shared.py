@@ -16,7 +16,7 @@ from scipy.special import logsumexp, softmax
 
 from clinray.acronyms.choices import NONE, SENSE, Choices
 from clinray.acronyms.cloze import SCALE, Cloze, draw_pairs
-from clinray.acronyms.lesson import Lesson
+from clinray.acronyms.lesson import ENCODER, Lesson
 from clinray.acronyms.phrases import FEWEST_PATIENTS
 from clinray.acronyms.settings import SharedSettings
 from clinray.acronyms.spotting import contexts_of
@@ -26,7 +26,6 @@ from clinray.runtime.files import Location
 from clinray.runtime.progress import log
 from clinray.training.launch import fit_weights, keep_encoder
 
-ENCODER = "encoder"
 BACKGROUND = "background.safetensors"
 RANDOM_PHRASES = 1024
 LIKENESS = SCALE / 2  # the weight of a sense's examples, beside its name

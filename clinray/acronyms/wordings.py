@@ -10,7 +10,10 @@ from clinray.acronyms.spelling import SMALL_WORDS, SPELT
 
 ALIKE_BELOW = 0.1  # twice the edit distance, over the sum of the lengths
 # A few letters, which make another sense.
-TELLING = re.compile(r"\d+|\b[ivx]{1,4}\b|hyper|hypo|intra|inter|micro|macro|\bnon|\banti")
+TELLING = re.compile(
+    r"\d+|\b(?:[ivx]{1,4}|[a-h])\b|hyper|hypo|intra|inter|micro|macro|\bnon|\banti"
+    r"|ureter|urethr|\ba[bd]duct|\b[ae]fferen"
+)
 PLURAL = re.compile(r"(?<=...)s$")
 MOST_EXTRA_WORDS = 2
 LONG_WORD = 6

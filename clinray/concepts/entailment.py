@@ -14,7 +14,7 @@ from torch import Tensor
 from clinray.encoder import devices
 from clinray.encoder.layers import with_fast_products
 from clinray.encoder.pretrained import load_tokenizer, loading
-from clinray.records.lists import within_budget
+from clinray.records.lists import within_padded_budget
 from clinray.runtime.errors import UserError
 from clinray.runtime.files import Location, on_disk
 
@@ -97,7 +97,7 @@ class Entailment:
         order = np.argsort(-lengths, kind="stable")
         dtype = torch.float32 if exact else devices.mixed_precision(device)
         with torch.no_grad(), devices.autocast(device, dtype):
-            groups = within_budget(lengths[order], devices.pack_tokens(device))
+            groups = within_padded_budget(lengths[order], devices.pack_tokens(device))
             logits = [logits_of(tokenizer, model, encoded, order[group]) for group in groups]
             found[order] = torch.cat(logits).cpu().numpy()
         return found

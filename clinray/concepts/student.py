@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import torch
 from torch import Tensor, nn
 
 from clinray.concepts.entailment import load_classifier, logits_of, tokenized
@@ -64,11 +65,13 @@ class Distillation:
     source: Location
     name: str
     rank: int
+    seed: int
     places: pa.Table
     sizes: np.ndarray
     held_out: np.ndarray
 
     def build(self) -> Student:
+        torch.manual_seed(self.seed)  # a new, frozen pooler must be the same each time
         return Student(self.source, self.name, self.rank)
 
     def loss(self, network: nn.Module, rows: np.ndarray) -> Tensor:

@@ -16,7 +16,13 @@ from clinray.encoder.bert import BertShape, PackedBert
 from clinray.encoder.chunks import CONFIG
 from clinray.encoder.layers import Layer
 from clinray.encoder.plain import PlainEncoder
-from clinray.records.lists import members_of, offsets_of, unnest, within_budget
+from clinray.records.lists import (
+    members_of,
+    offsets_of,
+    unnest,
+    within_budget,
+    within_padded_budget,
+)
 from clinray.runtime.files import Location, on_disk
 
 Encode = Callable[[pa.Array], Tensor]
@@ -87,7 +93,8 @@ class Encoder(nn.Module):
             # Too long to hold: keep only the vectors, and run each pack again on the way back.
             recompute = len(ids) > self.training_tokens
         vectors = [torch.empty(0, self.width, device=self.device)]
-        for group in self._packs(lengths[order], budget):
+        packs = within_padded_budget if isinstance(self.body, PlainEncoder) else within_budget
+        for group in packs(lengths[order], budget):
             pack = ids[members_of(order[group], lengths, offsets)], lengths[order[group]]
             if recompute:
                 # The tensor tells `checkpoint` whose random state to restore.
@@ -103,11 +110,6 @@ class Encoder(nn.Module):
             for layer in self.modules():
                 if isinstance(layer, Layer):
                     layer.fuse()
-
-    def _packs(self, longest_first: np.ndarray, budget: int) -> list[np.ndarray]:
-        if isinstance(self.body, PlainEncoder):  # padding counts, so round up to a power of two
-            longest_first = 2 ** np.ceil(np.log2(longest_first)).astype(np.int64)
-        return within_budget(longest_first, budget)
 
     def _encode(self, ids: np.ndarray, lengths: np.ndarray, *_: Tensor) -> Tensor:
         plain = isinstance(self.body, PlainEncoder) and not self.training

@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from clinray.acronyms.expander import Expander
+from clinray.acronyms.lesson import ENCODER
 from clinray.cohorts.words import has_word
 from clinray.models.interface import Estimating, Model, Pace, Reusing
 from clinray.models.tokens import pace_of
@@ -18,7 +19,7 @@ PACE_WITHOUT_ENCODER = Pace(core=1e6)
 
 def expanding_pace(expander: Expander) -> Pace:
     """The contexts of a note's acronyms are about as long together as the note."""
-    encoder = expander.folder / "encoder"
+    encoder = expander.folder / ENCODER
     return PACE_WITHOUT_ENCODER if expander.config.kind == "logistic" else pace_of(encoder)
 
 

@@ -96,6 +96,10 @@ class Hierarchical:
         network.load_state_dict(loaded | load_weights(self.folder / TOP), assign=True)
         return network.to(best_device()).eval()
 
+    def __getstate__(self) -> dict[str, object]:
+        """A worker loads its own weights, for its own device."""
+        return {name: value for name, value in vars(self).items() if name != "network"}
+
     def prepare(self, examples: pa.Table) -> pa.Table:
         return self.tokens(examples)
 

@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import torch
 
 from clinray.cohorts.splits import draw
 from clinray.concepts.annotator import Annotator
@@ -107,11 +106,11 @@ def concepts_distill(
             source=student,
             name=settings.encoder,
             rank=settings.rank,
+            seed=settings.seed,
             places=pa.Table.from_pandas(places[["part", "offset"]], preserve_index=False),
             sizes=np.ones(len(places), int),
             held_out=np.zeros(len(places), bool),
         )
-        torch.manual_seed(settings.seed)  # a new head starts as it does in training
         problem.build().save({}, work / "before")
         lesson = [
             settings.model_dump_json(exclude=LOGISTICS),

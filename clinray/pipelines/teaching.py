@@ -93,6 +93,7 @@ def gather_material(
     )
     written = rows[rows["kind"] == "name"].groupby("name").head(MOST_OF_A_NAME)
     written = written.merge(names.drop_duplicates()).rename(columns={"number": "row"})
+    written = written.drop_duplicates(["row", "owner"])  # a count of these is one of patients
     examples = pd.concat([examples, written.assign(mined=False)], ignore_index=True)
     spot = partial(_uses, lexicon, settings.context_words)
     uses = [block.to_pandas() for block in fan_out(spot, blocks, on_ray=on_ray)]

@@ -46,6 +46,17 @@ def within_budget(sizes: np.ndarray, budget: float) -> list[np.ndarray]:
     return groups
 
 
+def within_padded_budget(longest_first: np.ndarray, budget: int) -> list[np.ndarray]:
+    """As `within_budget`, where a group is padded to its first. No member doubles in size."""
+    groups, start, rising = [], 0, -longest_first
+    while start < len(longest_first):
+        half_as_long = np.searchsorted(rising, rising[start] / 2)
+        end = max(start + 1, min(start + budget // longest_first[start], half_as_long))
+        groups.append(np.arange(start, end))
+        start = end
+    return groups
+
+
 def unnest(lists: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
     """A column of lists as its items, and the length of each list."""
     if isinstance(lists, pa.ChunkedArray):

@@ -22,8 +22,8 @@ from clinray.tasks.task import Task
 
 # What the copy of clinray inside a model imports. It is not listed itself, as it is on no index.
 REQUIREMENTS = (
-    "charset-normalizer filelock isal mlflow numpy openai pandas pyarrow pydantic rapidfuzz "
-    "rich safetensors scikit-learn scipy snowballstemmer tokenizers torch transformers"
+    "boto3 charset-normalizer filelock isal mlflow numpy openai pandas pyarrow pydantic rapidfuzz "
+    "rich safetensors scikit-learn scipy smart-open snowballstemmer tokenizers torch transformers"
 )
 LONGEST_PARAMETER = 6000
 

@@ -16,6 +16,7 @@ from clinray.runtime.reach import seen_by_workers
 
 Stage = Callable[[pa.Table], pa.Table]
 
+# With a GPU, `map_batches` refuses these. `map_batches_internal` is the same without that check.
 WHOLE_BLOCKS = {"batch_size": None, "batch_format": "pyarrow"}
 # Few enough threads to scale well, and enough that a big node holds few copies of the weights.
 MOST_THREADS = 4
@@ -43,7 +44,9 @@ def fan_out(
     if not on_ray or not blocks:
         return _on_threads(stage, blocks)
     resources = {"num_gpus": 1, "num_cpus": 1} if connect().gpus and use_gpus else {}
-    return _results(_dataset(blocks).map_batches(_Call(stage).run, **resources, **WHOLE_BLOCKS))
+    return _results(
+        _dataset(blocks).map_batches_internal(_Call(stage).run, **resources, **WHOLE_BLOCKS)
+    )
 
 
 def _on_threads(stage: Stage, blocks: Sequence[pa.Table]) -> Iterator[pa.Table]:
@@ -116,7 +119,7 @@ def through_model(
     workers = min(workers, len(blocks))
     pool = ActorPoolStrategy(min_size=1, initial_size=workers, max_size=workers)
     return _results(
-        dataset.map_batches(
+        dataset.map_batches_internal(
             _Call,
             fn_constructor_args=stages,
             fn_constructor_kwargs={"threads": threads},

@@ -5,8 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import ray
-import torch.distributed as dist
-from ray.train.torch.config import TorchConfig, _set_torch_distributed_env_vars, _TorchBackend
+from ray.train.torch.config import (
+    TorchConfig,
+    _set_torch_distributed_env_vars,
+    _setup_torch_process_group,
+    _TorchBackend,
+)
 
 
 @dataclass
@@ -24,9 +28,10 @@ class _FileBackend(_TorchBackend):
         url = f"file://{backend_config.folder}/{uuid.uuid4().hex}.rendezvous"
         size = len(worker_group)
         worker_group.execute(_set_torch_distributed_env_vars)
-        shared = backend_config.backend, url, size
-        ray.get([worker_group.execute_single_async(i, _join, *shared, i) for i in range(size)])
-
-
-def _join(backend: str, url: str, size: int, rank: int) -> None:
-    dist.init_process_group(backend, url, world_size=size, rank=rank)
+        calls = [
+            worker_group.execute_single_async(
+                rank, _setup_torch_process_group, backend_config.backend, rank, size, url
+            )
+            for rank in range(size)
+        ]
+        ray.get(calls)
