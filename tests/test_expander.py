@@ -117,7 +117,10 @@ def test_words_in_capitals_are_left_alone(knowing, save):
 
 
 def test_it_abstains_where_no_sense_fits(knowing, save):
-    texts = ["Edema, fluid in the lungs from CHF and swelling.", "Spinal lesions, optic CHF numbness, brain."]
+    texts = [
+        "Edema, fluid in the lungs from CHF and swelling.",
+        "Spinal lesions, optic CHF numbness, brain.",
+    ]
     found = expand("knowing/1", texts, save)
     assert found["needs_review"].tolist() == [False, True]
 

@@ -27,7 +27,7 @@ queries = vectors([concept.removeprefix("The patient ") for concept in concepts]
 for note_id, text in pd.read_parquet(source, columns=["note_id", "text"]).itertuples(index=False):
     sentences = re.split(r"(?<=[.!?])[\s,]+", text)
     cosines, closest = (queries @ vectors(sentences).T).topk(min(3, len(sentences)))
-    for number, place in (cosines >= 0.28).nonzero().tolist():
+    for number, place in (cosines >= 0.26).nonzero().tolist():
         rows.append((note_id, sentences[closest[number, place]], concepts[number]))
 rows = pd.DataFrame(
     sorted(rows, key=lambda row: len(row[1])), columns=["note_id", "text", "text_pair"]

@@ -34,7 +34,8 @@ def read_senses(file: Location) -> pd.DataFrame:
     refuse_any(rows, lacking, "no acronym, or no sense. Fill it in, or remove the row.")
     too_long = rows["sense"].str.len() > LONGEST_SENSE
     refuse_any(rows, too_long, f"the sense is over {LONGEST_SENSE} characters. Shorten it.")
-    written = rows["frequency"].str.rstrip("% ").replace(["", "NA", "NaN", "NULL"], "0")
+    written = rows["frequency"].str.replace("[%\\s\u00a0\u202f]", "", regex=True)
+    written = written.mask(written.str.lower().isin(["", "na", "n/a", "nan", "null"]), "0")
     # A comma groups thousands only where some number leaves no doubt.
     decimal = written.str.contains(r"^0,|,(?!\d{3}(?:\D|$))").any()
     frequency = pd.to_numeric(written.str.replace(",", "." if decimal else ""), "coerce")

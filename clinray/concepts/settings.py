@@ -41,7 +41,7 @@ class JudgeSettings(Settings):
 class RetrievalSettings(Settings):
     rule: Literal["threshold", "top", "share", "none"] = "threshold"
     encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
-    threshold: float = Field(0.28, ge=-1, le=1)  # a cosine
+    threshold: float = Field(0.26, ge=-1, le=1)  # a cosine
     top: float = Field(0.1, gt=0, le=1)  # a share of the notes
     sample: int = Field(300, ge=1)  # notes, that set the thresholds of `top` and `share`
     sentences: int = Field(1, ge=1, le=5)  # in a passage

@@ -14,7 +14,7 @@ from clinray.records.columns import Wanted
 from clinray.records.outputs import claim
 from clinray.records.results import ANSWERS, CASE, REVIEW_LOCK, Results
 from clinray.records.sheets import SHEETS, read_sheet, sheet_bytes
-from clinray.runtime.errors import UserError
+from clinray.runtime.errors import MissingColumn, UserError
 from clinray.runtime.files import Location, PathLike, locate, parquet_bytes, publish
 
 ANSWERED = Wanted(("case", "answer"), cure="Keep the queue's columns `answer` and `case`.")
@@ -119,7 +119,7 @@ def refuse_to_overwrite(file: Location, results: Results, only_a_queue: bool) ->
     try:
         given = _read_answers(file, results)[0]
     except UserError as error:
-        if only_a_queue or ANSWERED.cure not in str(error):
+        if only_a_queue or not isinstance(error, MissingColumn):
             raise UserError(
                 f"{file} exists, and cannot be imported as this queue. Choose another --out."
             ) from None

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from clinray.runtime.errors import UserError, did_you_mean
+from clinray.runtime.errors import MissingColumn, UserError, did_you_mean
 
 # Anything else in a header could be an id or a part of a note.
 LIKE_A_NAME = re.compile(r"[A-Za-z][A-Za-z_ ./-]{0,30}\d{0,2}")
@@ -58,7 +58,7 @@ class Wanted:
         if missing:
             names = [cell for cell in header if may_show and LIKE_A_NAME.fullmatch(cell)]
             listed = f" Its columns are: {', '.join(names[:MOST_NAMES_SHOWN])}." if names else ""
-            raise UserError(
+            raise MissingColumn(
                 f"{source} has no column {' or '.join(map(repr, missing))}."
                 f"{did_you_mean(missing[0], names)}{listed} {self.cure}"
             )

@@ -16,6 +16,10 @@ class UserError(Exception):
         super().__init__(re.sub(r"(?<=/)([\w -]+)=[^/\s]+(?=/)", r"\1=*", message))
 
 
+class MissingColumn(UserError):
+    """A table lacks a column that the job needs."""
+
+
 class StorageError(UserError):
     """S3 refused a request, or could not be reached."""
 
