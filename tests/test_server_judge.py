@@ -56,6 +56,7 @@ def assert_right(folder):
 
 def test_it_estimates_first_and_pays_for_nothing_twice(judge, annotate, tmp_path):
     assert annotate(only_estimate=True).estimate.calls == 20 and not judge.asked
+    assert not (tmp_path / "out").exists()
     judge.reply = lambda asked: time.sleep(0.02) or by_last_word(asked)
     assert_right(annotate(concurrency=3).annotations)
     assert (len(judge.asked), judge.busiest) == (20, 3)

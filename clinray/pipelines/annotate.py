@@ -16,7 +16,7 @@ from clinray.concepts.annotator import Annotator, Config
 from clinray.concepts.lists import read_concepts
 from clinray.concepts.server import Estimate
 from clinray.concepts.verdicts import UNMENTIONED, Failure, Reason
-from clinray.models.bottleneck import judging_pace, some_notes
+from clinray.models.bottleneck import Answering, judging_pace, some_notes
 from clinray.pipelines.inference import map_examples, with_examples
 from clinray.pipelines.notes import index_notes
 from clinray.pipelines.rejects import record_rejects
@@ -46,14 +46,14 @@ class Annotated:
     `failed` note has no rows, and the next run tries it again."""
 
     annotations: Location
-    annotated: int
-    skipped: int
-    failed: int
-    rejected: int
-    pairs: int
-    judged: int
-    estimate: Estimate | None
-    alarm: str | None
+    annotated: int = 0
+    skipped: int = 0
+    failed: int = 0
+    rejected: int = 0
+    pairs: int = 0
+    judged: int = 0
+    estimate: Estimate | None = None
+    alarm: str | None = None
 
 
 def concepts_annotate(
@@ -76,21 +76,21 @@ def concepts_annotate(
         index = index_notes(data, work, columns, as_written=True)
         index = index.assign(note_id=index["example_id"])
         annotator = Annotator.build(settings, listed, work / "annotator", whole=on_cluster())
+        if only_estimate:  # the folder stays free for other settings
+            sound = index[index["left_out"].isna()]
+            return Annotated(folder / "annotations", estimate=Answering(annotator).estimate(sound))
         with claim(
             folder, {"job": "annotate", "concepts and judge": annotator.fingerprint}
         ) as output:
             annotations = output.parts("annotations", ANNOTATIONS)
             done = annotations.is_latest(index, "note_id", ["input_hash"])
             due = index[~done & index["left_out"].isna()]
-            sample = partial(some_notes, due)
             if (folder / JUDGED_BY).is_file():
                 annotator = annotator.with_thresholds(judged_by(folder).thresholds)
-            elif not only_estimate and len(due):
-                annotator = annotator.fitted_to(sample)
+            elif len(due):
+                annotator = annotator.fitted_to(partial(some_notes, due))
                 publish(folder / JUDGED_BY, annotator.config.model_dump_json().encode())
-            estimate = annotator.estimate(sample, int(due["characters"].sum()))
-            if only_estimate:
-                return Annotated(annotations.folder, 0, int(done.sum()), 0, 0, 0, 0, estimate, None)
+            estimate = Answering(annotator).estimate(due)
             annotations.remove("note_id", index["note_id"][~done])
             rejected, alarm = record_rejects(index, output, "note_id", len(due))
             began = time.monotonic()
