@@ -315,6 +315,7 @@ def test_a_concept_model_from_training_to_a_correction(save, task_file, tmp_path
     assert after["probability"] < before["probability"] - 0.2
 
 
+@pytest.mark.slow
 def test_a_distilled_judge_agrees_better_with_its_teacher(save, tmp_path, monkeypatch):
     monkeypatch.setenv("CLINRAY_STORAGE", str(tmp_path / "storage"))
     draw = random.Random(0)

@@ -11,7 +11,12 @@ from clinray.concepts.lists import read_concepts
 from clinray.decisions.cuts import LimitsNotMet
 from clinray.encoder.hub import find_encoder
 from clinray.models.interface import Lesson, Model
-from clinray.models.settings import ConceptSettings, HierarchicalSettings, NgramSettings
+from clinray.models.settings import (
+    READ_ONLY_NOTES,
+    ConceptSettings,
+    HierarchicalSettings,
+    NgramSettings,
+)
 from clinray.models.sparse import Sparse
 from clinray.pipelines import studies
 from clinray.pipelines.checkpoints import checkpoints
@@ -99,6 +104,10 @@ def train(
 
 def _settled(task: Task, cohort: Cohort, targets: Targets) -> Task:
     """The task with the inputs that the data has, once all that could fail later is checked."""
+    if task.model.kind in READ_ONLY_NOTES and task.recipe.inputs != ("notes",):
+        raise UserError(
+            f"A model of the kind {task.model.kind} reads notes alone. Remove `inputs`."
+        )
     check_trainable(cohort, targets, task.splits)
     task.costs.prices(targets.classes, targets.two_sided)
     task.limits.check(targets.two_sided)

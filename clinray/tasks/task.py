@@ -75,8 +75,6 @@ class Task(ExampleSettings):
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
-        if self.model.kind in READ_ONLY_NOTES and self.recipe.inputs != ("notes",):
-            raise ValueError(f"the kind {self.model.kind} reads notes alone. Remove `inputs`.")
         if self.recipe.moment.at == "first_order" and not self.label.drugs:
             raise ValueError("predict.at: first_order needs label.drugs.")
         if self.decide.upper is not None and self.limits.given:
