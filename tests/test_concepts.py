@@ -283,7 +283,7 @@ def liver_notes(count, seed):
     return pd.DataFrame(rows, columns=["note_id", "patient_id", "text", "heart_failure"])
 
 
-def test_a_concept_model_from_training_to_a_correction(save, task_file, tmp_path, cli):
+def test_a_concept_model_from_training_to_a_correction(save, task_file, tmp_path, cli, monkeypatch):
     task = task_file("liver", "{kind: concepts, concepts: list.csv}")
     (task.parent / "list.csv").write_text(LIST)
     trained = clinray.train(task, save(liver_notes(300, 1)))
@@ -295,7 +295,7 @@ def test_a_concept_model_from_training_to_a_correction(save, task_file, tmp_path
     new.loc[0, "text"] = "Tense ascites. No jaundice."
     file = save(new, "new.csv")
     scored = pd.read_parquet(clinray.score("liver/1", file, tmp_path / "scored").predictions)
-    mlflow.set_tracking_uri(tracking_uri())
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking_uri())
     served = mlflow.pyfunc.load_model("models:/liver/1").predict(new)
     both = scored.merge(served, on="example_id")
     np.testing.assert_allclose(both["p_1_x"], both["p_1_y"].astype(float))

@@ -131,8 +131,8 @@ def test_only_the_given_senses_are_chosen_and_as_they_are_spelt(expander, save):
     assert found["sense"].tolist() == ["Mitral-Stenosis", "sodium"]
 
 
-def test_the_mlflow_model_gives_the_same_rows(expander, save):
-    mlflow.set_tracking_uri(tracking_uri())
+def test_the_mlflow_model_gives_the_same_rows(expander, save, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking_uri())
     served = mlflow.pyfunc.load_model("models:/expander/1")
     expected = expand("expander/1", list(CLEAR), save)
     pd.testing.assert_frame_equal(served.predict(list(CLEAR)), expected, atol=1e-4)
