@@ -21,7 +21,7 @@ from clinray.registry.versions import find_model
 from clinray.runtime.files import copy_tree, files_under
 
 FAULTS = ("driver", "worker", "s3", "node")
-POINTS = [pytest.param(n, marks=[pytest.mark.slow] * (n >= 3)) for n in range(20)]
+POINTS = [pytest.param(n, marks=[pytest.mark.slow] * (n >= 1)) for n in range(20)]
 # Many small parts and a short lease, so that a short run has many moments to fail at.
 HASTY = """
 import clinray.records.parts as p, clinray.pipelines.inference as i, clinray.runtime.locks as l

@@ -77,6 +77,7 @@ def python(tmp_path_factory):
     return folder / "bin/python"
 
 
+@pytest.mark.slow
 def test_a_local_run_needs_only_loopback_and_a_folder_of_models(
     task_file, labelled_file, python, tmp_path, tmp_path_factory
 ):
