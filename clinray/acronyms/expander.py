@@ -1,6 +1,5 @@
 """A trained expander in its folder: from notes to each acronym's sense."""
 
-import json
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
@@ -57,7 +56,7 @@ class Expander:
 
     def __init__(self, folder: Location, only: pd.DataFrame | None = None) -> None:
         self.folder, self.only = folder, only
-        self.config = Config.parse(json.loads((folder / CONFIG).read_bytes()), str(folder / CONFIG))
+        self.config = Config.read(folder / CONFIG)
         self.lexicon = self.config.lexicon
         if only is not None:
             self.lexicon = self.lexicon.of_only(frozenset(only["acronym"]))

@@ -1,7 +1,6 @@
 """Retrieval and a judge together, in a folder: from notes to each concept's answer."""
 
 import hashlib
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -80,9 +79,7 @@ class Annotator:
 
     @classmethod
     def load(cls, folder: Location) -> Self:
-        return cls(
-            folder, Config.parse(json.loads((folder / CONFIG).read_bytes()), str(folder / CONFIG))
-        )
+        return cls(folder, Config.read(folder / CONFIG))
 
     def save(self) -> None:
         (self.folder / CONFIG).write_bytes(self.config.model_dump_json().encode())

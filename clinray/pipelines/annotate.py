@@ -117,7 +117,7 @@ def concepts_annotate(
 
 
 def judged_by(folder: Location) -> Config:
-    return Config.parse(json.loads((folder / JUDGED_BY).read_bytes()), str(folder / JUDGED_BY))
+    return Config.read(folder / JUDGED_BY)
 
 
 def _annotate(

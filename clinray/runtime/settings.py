@@ -1,11 +1,13 @@
 """Typed settings, whose mistakes are told in the user's terms."""
 
+import json
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, model_validator
 
 from clinray.runtime.errors import UserError, did_you_mean
+from clinray.runtime.files import Location
 
 
 class Settings(BaseModel):
@@ -45,6 +47,11 @@ class Settings(BaseModel):
         except ValidationError as error:
             faults = [_explain(fault, source) for fault in error.errors()]
             raise UserError("\n".join(faults)) from None
+
+    @classmethod
+    def read(cls, file: Location) -> Self:
+        """From a JSON file that clinray wrote."""
+        return cls.parse(json.loads(file.read_bytes()), str(file))
 
 
 def nested(given: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
