@@ -76,6 +76,17 @@ def test_where_review_costs_too_much_nothing_is_reviewed():
     assert set(search.trials["method"]) == set(methods_for(1000, 2))
 
 
+def test_ray_tune_and_this_process_run_the_same_trials(on_ray, monkeypatch):
+    truth, labels = simulate(600, seed=3)
+    contest = Contest(two_columns(truth), labels, PRICES, Limits(max_review=0.3))
+    tuned = search_thresholds(contest)
+    monkeypatch.undo()
+    monkeypatch.setattr("clinray.decisions.search.connect", None)
+    here = search_thresholds(contest, aside=True)
+    pd.testing.assert_frame_equal(tuned.trials, here.trials)
+    assert tuned.policy == here.policy and here.trials["cost"].nunique() > TRIALS / 2
+
+
 def test_limits_hold_on_the_calibration_cases():
     truth, labels = simulate(2000, seed=4)
     raw = two_columns(DISTORTIONS["overconfident"](truth))
@@ -168,9 +179,7 @@ def test_degenerate_scores_get_thresholds_that_cost_what_is_reported(save, score
 
 
 def searched_here(contest):
-    """The search's starting points without Ray, for tests that need hundreds of searches."""
-    points = [p for p in contest.starting_points() if contest.judge(p)["meets_limits"]]
-    return contest.choose(min(points, key=lambda point: contest.judge(point)["cost"]))
+    return search_thresholds(contest, aside=True).policy
 
 
 def test_a_costly_miss_that_a_small_sample_lacks_is_still_priced_in():

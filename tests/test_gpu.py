@@ -72,7 +72,7 @@ def stage(block):
     return block.append_column(f"gpus {block.num_columns}", [[len(ray.get_gpu_ids())] * len(block)])
 blocks = [pa.table({"n": [1, 2]}), pa.table({"n": [3]})]
 for results in fan_out(stage, blocks, on_ray=True, use_gpus=True), through_model(
-    stage, stage, blocks, on_ray=True, use_gpus=True
+    stage, stage, blocks, on_ray=True, is_network=True
 ):
     print(sorted(list(block.to_pydict().values()) for block in results))
 """

@@ -19,11 +19,12 @@ from clinray.models.multimodal import Shape
 from clinray.models.tokens import Tokens
 from clinray.runtime.cluster import Cluster
 from clinray.runtime.spool import stow
-from clinray.training.launch import plan_workers, train_on_ray
+from clinray.training.launch import fit_weights
 from clinray.training.learner import Learner
 from clinray.training.loop import read_checkpoint, run_loop
 from clinray.training.settings import TrainingSettings
 from clinray.training.team import Team
+from clinray.training.workers import plan_workers
 
 CPU = torch.device("cpu")
 # 25 rows in batches of 4 end with a batch of one, which leaves a second worker with nothing.
@@ -59,12 +60,9 @@ def problem(tiny_encoder, tmp_path_factory):
     )
 
 
-def train_here(problem, settings, folder):
-    checkpoints = []
+def train_here(problem, settings):
     learner = Learner(problem, settings, CPU)
-    run_loop(learner, None, lambda f: checkpoints.append(read_checkpoint(f)), lambda _: None)
-    history, best, _ = checkpoints[-1]
-    return history, best, learner
+    return *run_loop(learner, None, lambda _: None, lambda _: None), learner
 
 
 def third_gradient(problem):
@@ -119,17 +117,38 @@ def test_a_killed_worker_resumes_and_ends_where_one_unharmed_worker_does(problem
     settings = SETTINGS.model_copy(update={"workers": 2, "checkpoint_seconds": 0})
     if torch.cuda.device_count() == 1:
         pytest.skip("two workers need two GPUs, or none")
-    weights = train_on_ray(Doomed(**vars(problem)), settings, tmp_path / "run", curves.extend)
+    weights = fit_weights(Doomed(**vars(problem)), settings, tmp_path / "run", curves.extend)
 
     taken = list(map(int, steps.read_text().split()))
     assert taken.count(17) == 2 and taken.count(0) == 1
-    history, best, _ = train_here(problem, SETTINGS, tmp_path)
+    history, best, _ = train_here(problem, SETTINGS)
     assert [point[:2] for point in curves] == [point[:2] for point in history.curves]
     assert [p[2] for p in curves] == pytest.approx([p[2] for p in history.curves], rel=1e-3)
     torch.testing.assert_close(weights, best, atol=2e-4, rtol=0)
 
 
-def test_training_stops_early_and_keeps_the_best_weights(problem, tmp_path):
+def test_a_short_run_needs_no_ray_and_resumes_where_it_was_stopped(problem, tmp_path, monkeypatch):
+    monkeypatch.setattr("clinray.training.launch.train_on_ray", None)
+    settings, curves = SETTINGS.model_copy(update={"checkpoint_seconds": 0}), []
+
+    def stop_late(points):
+        if points[0][1] > 14:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        fit_weights(problem, settings, tmp_path, stop_late, seconds_here=0)
+    assert read_checkpoint(tmp_path)[0].step == 14
+    state = torch.get_rng_state()
+    weights = fit_weights(problem, settings, tmp_path, curves.append, seconds_here=0)
+    assert torch.equal(state, torch.get_rng_state())
+    assert [step for _, step, _ in curves[0]][-1] == 20
+
+    history, best, _ = train_here(problem, SETTINGS)
+    assert [point for points in curves for point in points] == history.curves
+    torch.testing.assert_close(weights, best)
+
+
+def test_training_stops_early_and_keeps_the_best_weights(problem):
     # The held-out rows are the training rows with the labels flipped, so learning only hurts.
     rows = np.tile(np.arange(15), 2)
     contrary = replace(
@@ -140,7 +159,7 @@ def test_training_stops_early_and_keeps_the_best_weights(problem, tmp_path):
         held_out=np.arange(30) >= 15,
     )
     settings = SETTINGS.model_copy(update={"epochs": 30, "patience": 2})
-    history, best, learner = train_here(contrary, settings, tmp_path)
+    history, best, learner = train_here(contrary, settings)
     assert len(history.validation_losses) < 10 and history.epochs_since_best == 2
     learner.network.load_state_dict(best)
     assert learner.validation_loss() == pytest.approx(min(history.validation_losses))
@@ -149,7 +168,7 @@ def test_training_stops_early_and_keeps_the_best_weights(problem, tmp_path):
 def test_a_diverging_run_is_an_error_and_leaves_no_checkpoint(problem, tmp_path):
     settings = SETTINGS.model_copy(update={"learning_rate": 1e30})
     with pytest.raises(UserError, match=r"Lower model\.learning_rate"):
-        train_on_ray(problem, settings, tmp_path / "run", print)
+        fit_weights(problem, settings, tmp_path / "run", print, seconds_here=0)
     assert not (tmp_path / "run").exists()
 
 

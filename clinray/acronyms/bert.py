@@ -21,7 +21,7 @@ from clinray.encoder.texts import TextEncoder
 from clinray.records.lists import unnest
 from clinray.runtime.files import Location
 from clinray.runtime.spool import fetch, stow
-from clinray.training.launch import fit_weights, keep_encoder
+from clinray.training.launch import fine_tune
 
 
 class Bert:
@@ -45,8 +45,7 @@ class Bert:
             held_out=np.zeros(len(rows), bool),
         )
         kept = lesson.checkpoints and lesson.checkpoints / start
-        weights = fit_weights(problem, settings, kept, lesson.on_curves)
-        head = keep_encoder(weights, folder / ENCODER)
+        head = fine_tune(problem, settings, problem.encoder, kept, lesson.on_curves)
         bias = np.where(taught, head["top.bias"].numpy(), NEVER)
         slopes = head["top.weight"].numpy() * taught[:, None]
         return Choices(lesson.senses.assign(bias=bias), slopes)

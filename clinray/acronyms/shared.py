@@ -24,7 +24,7 @@ from clinray.encoder.pretrained import import_encoder
 from clinray.encoder.texts import TextEncoder
 from clinray.runtime.files import Location
 from clinray.runtime.progress import log
-from clinray.training.launch import fit_weights, keep_encoder
+from clinray.training.launch import fine_tune
 
 BACKGROUND = "background.safetensors"
 RANDOM_PHRASES = 1024
@@ -43,7 +43,7 @@ class Shared:
             log.info("Fine-tuning on %s contexts.", f"{len(pairs):,}")
             problem = Cloze.of(pairs, folder / ENCODER, settings.dropout, lesson.work)
             kept = lesson.checkpoints and lesson.checkpoints / start
-            keep_encoder(fit_weights(problem, settings, kept, lesson.on_curves), folder / ENCODER)
+            fine_tune(problem, settings, problem.encoder, kept, lesson.on_curves)
 
         model, senses = Shared(folder), lesson.senses
         names = pd.concat([lesson.phrases["name"], senses["sense"]]).drop_duplicates()

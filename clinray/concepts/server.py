@@ -16,13 +16,13 @@ from pydantic import BaseModel
 
 from clinray.concepts.settings import JudgeSettings
 from clinray.concepts.verdicts import Failure
+from clinray.encoder.pace import CHARACTERS_A_TOKEN
 from clinray.runtime.errors import UserError
 from clinray.runtime.files import Location, publish
 from clinray.runtime.progress import log
 from clinray.runtime.storage import shared
 
 KEY_VARIABLE = "CLINRAY_JUDGE_KEY"
-CHARACTERS_A_TOKEN = 4
 TOKENS_A_REPLY = 50
 REFUSALS = (401, 403, 404)
 

@@ -44,7 +44,7 @@ def fit_calibrator(method: Method, probabilities: np.ndarray, labels: np.ndarray
     if method == "none":
         return Calibrator(method=method)
     logs = _logs(probabilities)
-    targets = _softened(labels, logs.shape[1])
+    targets = np.asfortranarray(_softened(labels, logs.shape[1]))
     if method == "isotonic":
         if logs.shape[1] > 2:
             raise UserError("Isotonic calibration is for two classes. Change decide.calibration.")
@@ -53,7 +53,8 @@ def fit_calibrator(method: Method, probabilities: np.ndarray, labels: np.ndarray
 
 
 def _logs(probabilities: np.ndarray) -> np.ndarray:
-    return np.log(probabilities.clip(min=EDGE))
+    # Stored class by class, since numpy is slow to sum along many short rows.
+    return np.log(probabilities.clip(min=EDGE), order="F")
 
 
 def _log_softmax(logits: np.ndarray) -> np.ndarray:
@@ -93,9 +94,10 @@ def _fit_logistic(method: Method, logs: np.ndarray, targets: np.ndarray) -> Cali
 
 def _fit_isotonic(log_odds: np.ndarray, targets: np.ndarray) -> Calibrator:
     """Centred isotonic regression: one knot a step, so that the line always rises."""
-    from sklearn.isotonic import IsotonicRegression
+    from scipy.optimize import isotonic_regression
 
-    fitted = IsotonicRegression().fit_transform(log_odds, targets)
+    _, places, ties = np.unique(log_odds, return_inverse=True, return_counts=True)
+    fitted = isotonic_regression(np.bincount(places, targets) / ties, weights=ties).x[places]
     heights, step = np.unique(fitted.round(10), return_inverse=True)
     knots = np.bincount(step, log_odds) / np.bincount(step)
     far = 1 - np.log(EDGE)

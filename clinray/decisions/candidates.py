@@ -127,7 +127,4 @@ class Contest:
         return calibrated
 
     def _log_loss(self, method: Method) -> float:
-        from sklearn.metrics import log_loss
-
-        calibrated = self.out_of_fold[method]
-        return log_loss(self.labels, calibrated, labels=np.arange(calibrated.shape[1]))
+        return -np.log(self.out_of_fold[method][np.arange(len(self.labels)), self.labels]).mean()

@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow as pa
 from pydantic import ConfigDict, create_model
 
-from clinray.concepts.server import CHARACTERS_A_TOKEN, Request, Server
+from clinray.concepts.server import Request, Server
 from clinray.concepts.verdicts import Failure
-from clinray.models.interface import Lesson, Pace
+from clinray.encoder.pace import CHARACTERS_A_TOKEN, Pace
+from clinray.models.interface import Lesson
 from clinray.models.settings import AskSettings
 from clinray.runtime.files import Location
 from clinray.runtime.progress import log

@@ -16,7 +16,8 @@ from clinray.concepts.annotator import Annotator
 from clinray.concepts.lists import read_concepts
 from clinray.concepts.server import Estimate, all_answered
 from clinray.concepts.verdicts import ANSWERS, Failure, Verdict
-from clinray.models.interface import Lesson, Pace
+from clinray.encoder.pace import Pace
+from clinray.models.interface import Lesson
 from clinray.models.settings import ConceptSettings
 from clinray.models.weighing import Weighing
 from clinray.records.lists import nest, unnest

@@ -6,10 +6,12 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from clinray.encoder.cache import Memo
 from clinray.encoder.chunks import Chunker
 from clinray.encoder.devices import reducing_pays
 from clinray.encoder.network import Encoder
-from clinray.models.tokens import Tokens, pace_of
+from clinray.encoder.pace import pace_of
+from clinray.models.tokens import Tokens
 from clinray.records.lists import offsets_of, unnest
 from clinray.runtime.files import Location
 
@@ -30,8 +32,8 @@ class Embedder:
     def predict(self, features: pa.Table) -> np.ndarray:
         """The mean of each note's chunk vectors."""
         chunks, chunks_each = unnest(unnest(features["notes"])[0])
-        encoder = self.encoder
+        encode = Memo(self.encoder, None)
         with torch.inference_mode():
-            vectors = encoder(chunks).cpu().numpy()
+            vectors = encode(chunks).cpu().numpy()
         sums = np.add.reduceat(vectors, offsets_of(chunks_each)[:-1])
         return sums / chunks_each[:, None].astype(np.float32)

@@ -9,8 +9,8 @@ import pyarrow as pa
 from clinray.acronyms.expander import Expander
 from clinray.acronyms.lesson import ENCODER
 from clinray.cohorts.words import has_word
-from clinray.models.interface import Estimating, Model, Pace, Reusing
-from clinray.models.tokens import pace_of
+from clinray.encoder.pace import Pace, pace_of
+from clinray.models.interface import Estimating, Model, Reusing
 from clinray.records.lists import nest, unnest
 from clinray.records.schemas import TEXT
 

@@ -15,16 +15,17 @@ from clinray.encoder.cache import Memo
 from clinray.encoder.chunks import Chunker
 from clinray.encoder.devices import best_device, reducing_pays, to_device
 from clinray.encoder.network import Encoder, load_weights, save_weights
+from clinray.encoder.pace import Pace, pace_of
 from clinray.encoder.pretrained import import_encoder
-from clinray.models.interface import Lesson, Pace
+from clinray.models.interface import Lesson
 from clinray.models.multimodal import Network, Shape
 from clinray.models.settings import HierarchicalSettings, TermSettings
 from clinray.models.terms import learn_terms
-from clinray.models.tokens import Tokens, pace_of, stow_tokens
+from clinray.models.tokens import Tokens, stow_tokens
 from clinray.runtime.files import Location
 from clinray.runtime.spool import fetch
 from clinray.runtime.stages import fan_out
-from clinray.training.launch import fit_weights, keep_encoder
+from clinray.training.launch import fine_tune
 
 ENCODER = "encoder"
 TOP = "top.safetensors"
@@ -82,8 +83,8 @@ class Hierarchical:
             held_out=held_out & (enough and settings.epochs > 1),
         )
         kept = lesson.checkpoints and lesson.checkpoints / start
-        weights = fit_weights(problem, settings, kept, lesson.on_curves)
-        save_weights(keep_encoder(weights, folder / ENCODER), folder / TOP)
+        top = fine_tune(problem, settings, problem.encoder, kept, lesson.on_curves)
+        save_weights(top, folder / TOP)
 
     @cached_property
     def network(self) -> Network:

@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from clinray.cohorts.labels import Targets
+from clinray.encoder.pace import Pace
 from clinray.runtime.files import Location
 from clinray.runtime.spool import places_of
 
@@ -40,15 +41,6 @@ class Lesson:
         )
         buckets = numbered.groupby("patient")["part"].transform("first")
         return [places_of(rows, "number", "patient") for _, rows in numbered.groupby(buckets)]
-
-
-@dataclass(frozen=True)
-class Pace:
-    """Rough characters a second, to size the blocks of a job. No GPU pace: it uses none."""
-
-    core: float
-    gpu: float | None = None
-    alone: bool = False  # it waits on a server, from one process, and gives NaN if that fails
 
 
 class Predictor(Protocol):

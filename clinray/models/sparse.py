@@ -14,13 +14,14 @@ from scipy import sparse
 from scipy.special import softmax
 
 from clinray.cohorts.labels import UNKNOWN
-from clinray.models.interface import Lesson, Pace
+from clinray.encoder.pace import Pace
+from clinray.models.interface import Lesson
 from clinray.models.settings import KINDS, MlpSettings, SparseSettings, SvmSettings, TermSettings
 from clinray.models.terms import learn_terms, vectorize
 from clinray.records.lists import nest, offsets_of, unnest
 from clinray.runtime.errors import UserError
 from clinray.runtime.files import Location, open_parquet, parquet_bytes
-from clinray.runtime.spool import fetch
+from clinray.runtime.spool import fetch, stow
 from clinray.runtime.stages import fan_out
 
 TERMS = "terms.parquet"
@@ -49,23 +50,14 @@ class Sparse:
                 f"No word is shared by {settings.fewest_patients} patients in the training split. "
                 "Check that the text column holds the notes, and add more patients."
             )
-        stage = partial(_prepare_block, settings, terms)
-        features = pa.concat_tables(fan_out(stage, lesson.blocks(), on_ray=lesson.on_ray))
-        matrix = _matrix(features.sort_by("number"), len(terms))
-        by_target = [
-            _fit_layers(settings, matrix[y != UNKNOWN], y[y != UNKNOWN]) for y in lesson.labels.T
-        ]
         folder.mkdir(parents=True)
         (folder / TERMS).write_bytes(parquet_bytes(terms))
-        tensors = {
-            f"{target}.{depth}.{part}": np.ascontiguousarray(values, np.float32)
-            for target, layers in enumerate(by_target)
-            for depth, layer in enumerate(layers)
-            for part, values in zip(("weights", "biases"), layer, strict=True)
-        }
-        (folder / WEIGHTS).write_bytes(save(tensors))
-        shape = {"targets": len(by_target), "depth": len(by_target[0])}
-        config = {"settings": settings.model_dump(), **shape}
+        stage = partial(_stow_features, settings, terms, lesson.work / "features")
+        places = pa.concat_tables(fan_out(stage, lesson.blocks(), on_ray=lesson.on_ray))
+        # The matrix grows with the text, so a worker holds it and not the driver.
+        solve = partial(_solve, settings, len(terms), lesson.labels, folder)
+        (shape,) = fan_out(solve, [places.sort_by("number")], on_ray=lesson.on_ray)
+        config = {"settings": settings.model_dump(), **shape.to_pylist()[0]}
         (folder / CONFIG).write_bytes(json.dumps(config).encode())
 
     @cached_property
@@ -95,6 +87,22 @@ class Sparse:
                 x = (np.maximum(x, 0) if depth else x) @ weights + biases
             by_target.append(softmax(x, axis=1))
         return np.stack(by_target, axis=1)
+
+
+def _solve(
+    settings: SparseSettings, n_terms: int, labels: np.ndarray, folder: Location, places: pa.Table
+) -> pa.Table:
+    """Save the weights, and return their shape."""
+    matrix = _matrix(fetch(places), n_terms)
+    by_target = [_fit_layers(settings, matrix[y != UNKNOWN], y[y != UNKNOWN]) for y in labels.T]
+    tensors = {
+        f"{target}.{depth}.{part}": np.ascontiguousarray(values, np.float32)
+        for target, layers in enumerate(by_target)
+        for depth, layer in enumerate(layers)
+        for part, values in zip(("weights", "biases"), layer, strict=True)
+    }
+    (folder / WEIGHTS).write_bytes(save(tensors))
+    return pa.table({"targets": [len(by_target)], "depth": [len(by_target[0])]})
 
 
 def _fit_layers(settings: SparseSettings, matrix: sparse.csr_matrix, labels: np.ndarray) -> Layers:
@@ -141,8 +149,11 @@ def _prepare(settings: TermSettings, terms: pa.Table, examples: pa.Table) -> pa.
     )
 
 
-def _prepare_block(settings: TermSettings, terms: pa.Table, block: pa.Table) -> pa.Table:
-    return _prepare(settings, terms, fetch(block)).append_column("number", block["number"])
+def _stow_features(
+    settings: TermSettings, terms: pa.Table, folder: Location, block: pa.Table
+) -> pa.Table:
+    places = stow(_prepare(settings, terms, fetch(block)), folder)
+    return pa.table({**places, "number": block["number"]})
 
 
 def _matrix(features: pa.Table, n_terms: int) -> sparse.csr_matrix:

@@ -10,27 +10,29 @@ from scipy import sparse
 
 from clinray.models.interface import Lesson
 from clinray.models.settings import TermSettings
-from clinray.records.lists import owners_of, unnest
+from clinray.records.lists import owners_of, table_of, unnest
 from clinray.records.schemas import TEXT
-from clinray.runtime.spool import fetch
+from clinray.runtime.files import Location
+from clinray.runtime.spool import fetch, parts_of, stow
 from clinray.runtime.stages import fan_out
 
 # A decimal stays whole, and so do the one-letter words of "hepatitis B" and "grade 3".
 WORD = re.compile(r"\w+(?:\.\d+)?")
+SHARES = 8  # of the terms, by their length, so that several workers add up their counts
+COUNTS = pa.schema([("term", TEXT), ("examples", pa.int64()), ("patients", pa.int64())])
+PLACES = pa.schema([("part", TEXT), ("share", pa.int64())])
 
 
 def learn_terms(settings: TermSettings, lesson: Lesson, kind: str) -> pa.Table:
     """The commonest terms of one kind of input that enough patients share: `term` and `idf`."""
-    counted: list[pa.Table] = []
-    count = partial(_count_block, settings, kind)
-    # Buckets share no patient, so their counts add up.
-    for counts in fan_out(count, lesson.blocks(), on_ray=lesson.on_ray):
-        counted.append(counts)
-        if sum(map(len, counted[1:])) > len(counted[0]):
-            counted = [_add_up(counted)]
-    terms = _add_up(counted).filter(pc.field("patients") >= settings.fewest_patients)
-    terms = terms.sort_by([("patients", "descending"), ("term", "ascending")])
-    terms = terms.slice(0, settings.most_terms)
+    count = partial(_count_block, settings, kind, lesson.work / "counts")
+    counted = fan_out(count, lesson.blocks(), on_ray=lesson.on_ray)
+    places = pa.concat_tables([PLACES.empty_table(), *counted])
+    shares = [places.filter(pc.field("share") == share) for share in range(SHARES)]
+    best = fan_out(
+        partial(_best_of_share, settings), list(filter(len, shares)), on_ray=lesson.on_ray
+    )
+    terms = _commonest(settings, pa.concat_tables([COUNTS.empty_table(), *best]))
     idf = 1 + np.log((1 + len(lesson.index)) / (1 + terms["examples"].to_numpy()))
     return pa.table({"kind": pa.repeat(kind, len(terms)), "term": terms["term"], "idf": idf})
 
@@ -93,26 +95,39 @@ def _words(settings: TermSettings, notes: pa.Array) -> tuple[pa.Array, np.ndarra
     return words, owners
 
 
-def _count_block(settings: TermSettings, kind: str, block: pa.Table) -> pa.Table:
+def _count_block(settings: TermSettings, kind: str, folder: Location, block: pa.Table) -> pa.Table:
+    """Returns the `part` that holds the counts of each `share` of the terms."""
     used, rows = _terms_in(settings, fetch(block), kind)
     encoded = used.combine_chunks().dictionary_encode()
-    counts = {"term": encoded.dictionary}
-    for name, owners in (("examples", rows), ("patients", block["patient"].to_numpy()[rows])):
+    columns = [encoded.dictionary]
+    for owners in (rows, block["patient"].to_numpy()[rows]):
         shape = (len(encoded.dictionary), owners.max(initial=0) + 1)
         uses = sparse.csr_array(
             (np.ones(len(rows), bool), (encoded.indices.to_numpy(), owners)), shape
         )
-        counts[name] = np.diff(uses.indptr).astype(np.int64)
-    # Ray passes on no empty block, so there is always one row, of a term that nobody has.
-    return pa.concat_tables(
-        [
-            pa.table(counts),
-            pa.table({"term": pa.array([""], TEXT), "examples": [0], "patients": [0]}),
-        ]
-    )
+        columns.append(np.diff(uses.indptr))
+    counts = pa.table(columns, schema=COUNTS)
+    shares = pc.binary_length(encoded.dictionary).to_numpy() % SHARES
+    places = [(stow(counts.filter(shares == n), folder)["part"][0].as_py(), n) for n in set(shares)]
+    return table_of(places, PLACES)
+
+
+def _best_of_share(settings: TermSettings, places: pa.Table) -> pa.Table:
+    """Buckets share no patient, so their counts add up."""
+    counted: list[pa.Table] = []
+    for counts in parts_of(places):
+        counted.append(counts)
+        if sum(map(len, counted[1:])) > len(counted[0]):
+            counted = [_add_up(counted)]
+    return _commonest(settings, _add_up(counted))
 
 
 def _add_up(counted: list[pa.Table]) -> pa.Table:
     sums = [("examples", "sum"), ("patients", "sum")]
-    added = pa.concat_tables(counted).group_by("term").aggregate(sums)
-    return added.rename_columns({f"{name}_sum": name for name, _ in sums})
+    return pa.concat_tables(counted).group_by("term").aggregate(sums).rename_columns(COUNTS.names)
+
+
+def _commonest(settings: TermSettings, counts: pa.Table) -> pa.Table:
+    shared = counts.filter(pc.field("patients") >= settings.fewest_patients)
+    in_order = shared.sort_by([("patients", "descending"), ("term", "ascending")])
+    return in_order.slice(0, settings.most_terms)

@@ -1,23 +1,18 @@
 """Examples as the networks take them. Workers that only tokenize import this, and not torch."""
 
-import json
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from clinray.encoder.chunks import CONFIG, Chunker
-from clinray.models.interface import Pace
+from clinray.encoder.chunks import Chunker
 from clinray.records.lists import keep_items, positions_within, sums_of, unnest
 from clinray.records.schemas import TEXT
 from clinray.runtime.files import Location
 from clinray.runtime.spool import fetch, stow
 
 LATEST = {"notes": 40, "events": 150}
-CHARACTERS_A_TOKEN = 4
-FLOPS_OF_A_CORE = 1e11
-FLOPS_OF_A_GPU = 2e14
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,11 +55,3 @@ def stow_tokens(tokens: Tokens, folder: Location, block: pa.Table) -> pa.Table:
     features = tokens(fetch(block))
     places = stow(features, folder)
     return pa.table({**places, "number": block["number"], "tokens": features["tokens"]})
-
-
-def pace_of(encoder: Location) -> Pace:
-    config = json.loads((encoder / CONFIG).read_bytes())
-    width = config["width"]
-    flops = config["layers"] * (24 * width + 4 * config["chunk_tokens"]) * width
-    flops /= CHARACTERS_A_TOKEN
-    return Pace(core=FLOPS_OF_A_CORE / flops, gpu=FLOPS_OF_A_GPU / flops)

@@ -33,7 +33,7 @@ from clinray.runtime.progress import log
 from clinray.runtime.settings import nested
 from clinray.runtime.spool import stow
 from clinray.runtime.storage import working_folder
-from clinray.training.launch import train_on_ray
+from clinray.training.launch import fit_weights
 from clinray.training.settings import LOGISTICS
 
 TEST_SHARE = 0.2
@@ -119,7 +119,7 @@ def concepts_distill(
         ]
         with checkpoints("distill", repr([teacher, lesson])) as kept:
             log.info("Learning from %s pairs.", f"{len(places):,}")
-            weights = train_on_ray(problem, settings, kept, lambda _: None)
+            weights = fit_weights(problem, settings, kept, lambda _: None)
             problem.build().save(weights, work / "after")
             copy_tree(work / "after", folder)
         (before, _), (after, speed) = (

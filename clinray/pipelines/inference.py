@@ -7,15 +7,16 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from clinray.models.interface import Estimating, Pace, Predictor, Reusing
+from clinray.encoder.pace import Pace
+from clinray.models.interface import Estimating, Predictor, Reusing
 from clinray.models.tokens import LATEST
 from clinray.models.vectors import PLACE, VectorCache
 from clinray.records.lists import nest, unnest, within_budget
-from clinray.runtime.cluster import connect
+from clinray.runtime.cluster import connect, ray_is_asked_for
 from clinray.runtime.errors import UserError
 from clinray.runtime.progress import progress
 from clinray.runtime.spool import fetch, places_of
-from clinray.runtime.stages import Stage, cpu_workers, through_model, worth_ray
+from clinray.runtime.stages import MOST_THREADS, Stage, cpu_workers, through_model, worth_ray
 
 # Results arrive a block at a time, so this also bounds what a kill can lose.
 SECONDS_A_BLOCK = 3
@@ -49,7 +50,7 @@ def map_examples(
     blocks = [places.take(rows) for rows in within_budget(by_place["size"].to_numpy(), budget)]
     done = 0
     with progress(description or "", total) as show:
-        for result in through_model(*stages, blocks, on_ray=on_ray, use_gpus=bool(pace.gpu)):
+        for result in through_model(*stages, blocks, on_ray=on_ray, is_network=bool(pace.gpu)):
             rows = index.iloc[result["number"].to_numpy()]
             yield rows, result
             done += rows["size"].sum()
@@ -92,15 +93,22 @@ def predict_all(model: Predictor, index: pd.DataFrame, description: str | None) 
 
 def _plan(pace: Pace, characters: int, aside: bool) -> tuple[bool, float]:
     """Whether to use Ray, and how many characters a second one worker will do."""
-    here = pace.core
-    if pace.gpu:  # a network, which uses this machine's GPU or all of its cores
-        import torch
-
-        here = pace.gpu if torch.cuda.is_available() else pace.core * torch.get_num_threads()
-    if pace.alone or not worth_ray(characters / here, aside=aside):
-        return False, here
+    if pace.alone or not worth_ray(characters / pace.here, aside=aside):
+        return False, pace.here
+    if not pace.gpu:
+        return True, pace.core
+    if not ray_is_asked_for() and _has_room_for_one_network():
+        return False, pace.here
     cluster = connect()
-    return True, pace.gpu if pace.gpu and cluster.gpus else pace.core * cpu_workers(cluster)[1]
+    return True, pace.gpu if cluster.gpus else pace.core * cpu_workers(cluster)[1]
+
+
+def _has_room_for_one_network() -> bool:
+    """If so, Ray would start a single worker, which is no faster than this process."""
+    import torch
+
+    gpus = torch.cuda.device_count()
+    return gpus == 1 if gpus else torch.get_num_threads() <= MOST_THREADS
 
 
 def _prepare(model: Predictor, block: pa.Table) -> pa.Table:

@@ -139,7 +139,7 @@ def _policies(
         if fixed:
             return contest.policy(Candidate(contest.best_method, fixed))
         try:
-            search = search_thresholds(contest)
+            search = search_thresholds(contest, aside=name != "model")
         except LimitsNotMet as error:
             if name == "model":
                 raise LimitsNotMet(f"'{targets.names[t]}': {error}") from None

@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from clinray.cohorts.cohort import Cohort, fingerprint
 from clinray.cohorts.labels import Targets
-from clinray.models.interface import Model, Pace
+from clinray.encoder.pace import Pace
+from clinray.models.interface import Model
 from clinray.models.sparse import Sparse
 from clinray.pipelines.inference import predict_all
 from clinray.records.lists import keep_items, unnest

@@ -55,6 +55,10 @@ def on_cluster() -> bool:
     return os.environ.get("RAY_ADDRESS", "") not in ("", "local")
 
 
+def is_connected() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
 def connect() -> Cluster:
     """Start or join Ray, once for the life of the process."""
     keep_private()

@@ -1,6 +1,7 @@
 """Working tables on shared storage. The driver holds only places: a part, and an offset in it."""
 
 import uuid
+from collections.abc import Iterator
 from functools import cache, lru_cache
 from tempfile import TemporaryFile
 
@@ -37,6 +38,12 @@ def fetch(places: pa.Table, again: bool = False) -> pa.Table:
     ]
     rows = pa.concat_tables(pieces)
     return rows if len(pieces) == 1 else rows.take(np.argsort(np.argsort(codes, kind="stable")))
+
+
+def parts_of(places: pa.Table) -> Iterator[pa.Table]:
+    """The whole of each part that these places name."""
+    for part in places["part"].unique().to_pylist():
+        yield (_recent if part.startswith("s3://") else _mapped)(part)
 
 
 def places_of(index: pd.DataFrame, *also: str) -> pa.Table:

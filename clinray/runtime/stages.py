@@ -97,23 +97,24 @@ def ahead(batches: Iterator[pa.Table]) -> Iterator[pa.Table]:
 
 
 def through_model(
-    prepare: Stage, model: Stage, blocks: Sequence[pa.Table], *, on_ray: bool, use_gpus: bool
+    prepare: Stage, model: Stage, blocks: Sequence[pa.Table], *, on_ray: bool, is_network: bool
 ) -> Iterator[pa.Table]:
     """Run `prepare` and then `model` on each block. Each worker keeps its copy of `model`, so
-    weights load once."""
+    weights load once. A network can use a GPU or several cores, and any other model one core."""
     if not on_ray or not blocks:
-        return map(model, map(prepare, blocks))
+        prepared = map(prepare, blocks)
+        return map(model, ahead(prepared) if is_network and _has_gpu() else prepared)
     cluster = connect()
     from ray.data import ActorPoolStrategy
 
     dataset = _dataset(blocks)
-    if use_gpus and cluster.gpus:
+    if is_network and cluster.gpus:
         # One GPU keeps five or more cores tokenizing, so that is a stage of its own.
         dataset = dataset.map_batches(_Call(prepare).run, **WHOLE_BLOCKS)
         stages, workers, threads = [model], cluster.gpus, 1
         resources = {"num_gpus": 1, "num_cpus": 0}
     else:
-        workers, threads = cpu_workers(cluster)
+        workers, threads = cpu_workers(cluster, MOST_THREADS if is_network else 1)
         stages, resources = [prepare, model], {"num_cpus": threads}
     # A pool that may grow starts on whatever is free, where a fixed one waits for all of it.
     workers = min(workers, len(blocks))
@@ -130,10 +131,16 @@ def through_model(
     )
 
 
-def cpu_workers(cluster: Cluster) -> tuple[int, int]:
+def _has_gpu() -> bool:
+    import torch
+
+    return torch.cuda.is_available()
+
+
+def cpu_workers(cluster: Cluster, most_threads: int = MOST_THREADS) -> tuple[int, int]:
     """How many workers, of how many threads each, cover every core."""
     cores = cluster.cores_by_node
-    threads = max(t for t in range(1, MOST_THREADS + 1) if all(n % t == 0 for n in cores))
+    threads = max(t for t in range(1, most_threads + 1) if all(n % t == 0 for n in cores))
     return sum(cores) // threads, threads
 
 

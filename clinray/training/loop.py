@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,7 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from clinray.runtime.files import Location
+from clinray.runtime.progress import progress
 from clinray.training.learner import Learner
+
+Curves = list[tuple[str, int, float]]  # each point is (name, step, value)
 
 CHECKPOINT = "checkpoint.pt"
 STEPS_A_POINT = 10
@@ -22,8 +27,7 @@ class History:
     step: int = 0
     finished: bool = False
     diverged: bool = False
-    # Each point is (name, step, value).
-    curves: list[tuple[str, int, float]] = field(default_factory=list)
+    curves: Curves = field(default_factory=list)
 
     @property
     def validation_losses(self) -> list[float]:
@@ -37,12 +41,12 @@ class History:
 
 def run_loop(
     learner: Learner,
-    resume_from: Path | None,
+    resume_from: Location | None,
     publish: Callable[[Path | None], None],
     tell: Callable[[History], None],
-) -> None:
-    """Train to the end. All workers call `publish` together, the leader with a checkpoint; the
-    last checkpoint holds the best weights. The leader also calls `tell` as it goes."""
+) -> tuple[History, dict[str, Tensor]]:
+    """Train to the end. All workers call `publish` together, the leader with a checkpoint. The
+    leader also calls `tell` as it goes, and returns the best weights."""
     settings, team = learner.settings, learner.team
     history, best = _resume(learner, resume_from)
     rows = np.flatnonzero(~learner.problem.held_out)
@@ -82,15 +86,35 @@ def run_loop(
         if history.finished or any_overdue:
             _checkpoint(learner, history, best, publish)
             saved_at = time.monotonic()
+    return history, best
 
 
-def read_checkpoint(folder: Path) -> tuple[History, dict[str, Tensor], dict]:
+@contextmanager
+def following(
+    steps: int, on_curves: Callable[[Curves], None]
+) -> Iterator[Callable[[History], None]]:
+    """Yields a `tell` that shows the progress, and passes on each point of the curves once."""
+    passed_on = 0
+
+    def tell(history: History) -> None:
+        nonlocal passed_on
+        show(history.step)
+        if new := history.curves[passed_on:]:
+            on_curves([(name, step, value) for name, step, value in new])
+            passed_on += len(new)
+
+    with progress("Training", steps) as show:
+        yield tell
+
+
+def read_checkpoint(folder: Location) -> tuple[History, dict[str, Tensor], dict]:
     """The history, the best weights so far, and the learner's state."""
-    saved = torch.load(folder / CHECKPOINT, map_location="cpu", weights_only=True)
+    with (folder / CHECKPOINT).open("rb") as file:
+        saved = torch.load(file, map_location="cpu", weights_only=True)
     return History(**saved["history"]), saved["best"], saved["learner"]
 
 
-def _resume(learner: Learner, folder: Path | None) -> tuple[History, dict[str, Tensor]]:
+def _resume(learner: Learner, folder: Location | None) -> tuple[History, dict[str, Tensor]]:
     if folder is None:
         return History(), {}
     history, best, state = read_checkpoint(folder)
