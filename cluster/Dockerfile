@@ -2,8 +2,8 @@
 #
 #     docker build -f cluster/Dockerfile -t clinray:0.1.0 .
 FROM python:3.11-slim
-# torch.compile needs a compiler, KubeRay's probes need wget, and Ray's launcher needs rsync.
-RUN apt-get update && apt-get install -y --no-install-recommends g++ rsync wget \
+# torch.compile needs a compiler, KubeRay's probes need wget, and Ray's launcher needs ssh and rsync.
+RUN apt-get update && apt-get install -y --no-install-recommends g++ openssh-client rsync wget \
     && rm -rf /var/lib/apt/lists/*
 WORKDIR /opt/clinray
 COPY pyproject.toml requirements.lock README.md ./

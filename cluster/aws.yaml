@@ -20,6 +20,7 @@ docker:
     - --env AWS_EC2_METADATA_DISABLED=false
     # max_workers times a worker's GPUs. With no worker up, Ray shows none.
     - --env CLINRAY_GPUS=4
+  worker_run_options: [--gpus all]
 # Each node fetches its variables, the token among them, so that no secret is in this file.
 initialization_commands:
   - >-

@@ -84,6 +84,10 @@ def test_a_model_that_cannot_be_downloaded(start, task_file, labelled_file, tmp_
         (["submit", "--list"], "No cluster is named"),
         (["current", ".", "--out", "o.csv"], "holds no predictions"),
         (["promote", "nobody", "1"], "No model named 'nobody'"),
+        (
+            ["concepts", "distill", "a", "--data", "b", "--out", "c", "--set", "learning_rate=1"],
+            "Did you mean 'top_learning_rate'",
+        ),
     ],
 )
 def test_other_mistakes(cli, arguments, message):
@@ -96,7 +100,7 @@ def test_ctrl_c_is_a_failure_and_the_same_command_resumes(
     start, cli, task_file, labelled_file, home
 ):
     task = task_file("halted", f"{{encoder: {ENCODER}, epochs: 2, checkpoint_seconds: 0}}")
-    process = start("train", task, "--data", labelled_file)
+    process = start("train", task, "--data", labelled_file, RAY_ADDRESS="local")
     while not list(home.glob("checkpoints/*/*/ray/checkpoint_*/")):
         assert process.poll() is None
         time.sleep(0.05)

@@ -24,6 +24,7 @@ import clinray
 from clinray import UserError
 from clinray.cli.app import app
 from clinray.pipelines.submit import _stage
+from clinray.runtime.files import files_under
 from clinray.tasks.jobs import load_job
 
 KUBERNETES = "1.31"
@@ -82,6 +83,8 @@ def test_only_code_and_the_task_are_uploaded_and_values_stay_words(
     )
     assert echoed.splitlines() == ["train", f"{tmp_path}/task.yaml", "--data", hostile]
     assert sorted(path.name for path in tmp_path.iterdir()) == ["clinray", "task.yaml"]
+    package = {n for n in files_under(ROOT / "clinray") if not n.endswith((".pyc", "py.typed"))}
+    assert set(files_under(tmp_path / "clinray")) == package
     with pytest.raises(UserError):
         _stage(tmp_path / "other", ROOT, ["train", str(labelled_file)])
     assert not (tmp_path / "other/task.yaml").exists()
@@ -139,6 +142,7 @@ def test_the_launchers_file_fits_ray_and_ec2():
         validate_parameters(request, ec2.input_shape)
     planned = gpus_planned((ROOT / "cluster/aws.yaml").read_text())
     assert config["available_node_types"]["gpu"]["max_workers"] == planned
+    assert "--gpus all" in config["docker"]["worker_run_options"]
 
 
 def test_the_compose_file_is_valid_and_has_no_default_password():

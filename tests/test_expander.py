@@ -241,6 +241,10 @@ def test_a_query_and_the_published_rules(mined, tmp_path):
         ("ureteral stricture", "urethral stricture", False),
         ("abductor pollicis", "adductor pollicis", False),
         ("aortic valve replacement", "aortic valve regurgitation", False),
+        ("inverted T waves", "inverted P waves", False),
+        ("protein S deficiency", "protein Z deficiency", False),
+        ("protein S deficiency", "protein deficiency", False),
+        ("growth factor(s)", "growth factors", True),
     ],
 )
 def test_wordings_of_one_sense(one, other, same):

@@ -66,6 +66,7 @@ def test_flash_attention_is_given_the_right_offsets(tiny_encoder, monkeypatch):
 ON_A_PRETENDED_GPU = """
 import ray, pyarrow as pa
 from functools import partial
+from clinray import UserError
 from clinray.runtime.stages import fan_out, through_model
 ray.init = partial(ray.init, num_gpus=1)
 def stage(block):
@@ -75,14 +76,28 @@ for results in fan_out(stage, blocks, on_ray=True, use_gpus=True), through_model
     stage, stage, blocks, on_ray=True, is_network=True
 ):
     print(sorted(list(block.to_pydict().values()) for block in results))
+
+def device(usable, _):
+    import torch
+    from clinray.encoder.devices import best_device
+    torch.cuda.is_available = lambda: usable
+    return pa.table({"device": [best_device().type]})
+for usable, asked in (True, True), (True, False), (False, True):
+    try:
+        print(*next(fan_out(partial(device, usable), blocks[:1], on_ray=True, use_gpus=asked))[0])
+    except UserError as error:
+        print(str(error)[:20])
 """
 
 
-def test_ray_gives_whole_blocks_to_the_stages_that_have_the_gpu():
+def test_only_the_stages_that_ask_get_the_gpu_and_they_get_whole_blocks():
     ran = subprocess.run([sys.executable, "-c", ON_A_PRETENDED_GPU], capture_output=True, text=True)
-    assert ran.stdout.splitlines()[-2:] == [
+    assert ran.stdout.splitlines()[-5:] == [
         "[[[1, 2], [1, 1]], [[3], [1]]]",
         "[[[1, 2], [0, 0], [1, 1]], [[3], [0], [1]]]",
+        "cuda",
+        "cpu",
+        "A worker holds a GPU",
     ], ran.stderr
 
 

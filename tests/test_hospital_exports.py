@@ -147,3 +147,42 @@ def test_a_contained_patient_joins_no_two_documents(ngram, save, tmp_path):
     file = save("\n".join(map(json.dumps, lines)), "d.ndjson")
     scored = clinray.score("words/1", file, tmp_path / "out")
     assert pd.read_parquet(scored.predictions)["patient_id"].isna().tolist() == [True, True]
+
+
+def test_later_exports_change_and_delete_documents(examples, save):
+    def on(day, resource):
+        return json.dumps(resource | {"meta": {"lastUpdated": f"2024-03-0{day}T00:00:00Z"}})
+
+    def deleting(*urls):
+        entries = [{"request": {"method": "DELETE", "url": url}} for url in urls]
+        return {"resourceType": "Bundle", "type": "transaction", "entry": entries}
+
+    monday = [on(1, document(id, attachment("First."))) for id in "abcde"]
+    tuesday = [
+        on(2, document("a", attachment("Amended."))),
+        on(2, document("b", attachment("First."), status="entered-in-error")),
+        on(3, document("d", attachment("Restored."))),
+        monday[4],
+    ]
+    save("\n".join(monday), "export/z/DocumentReference.ndjson")
+    save("\n".join(tuesday), "export/a/DocumentReference.ndjson")
+    gone = deleting("DocumentReference/c", "DocumentReference/d", "Patient/e")
+    save(on(2, gone), "export/a/Bundle.ndjson")
+    rows, excluded = examples()
+    assert {row[0]: row[3] for row in rows} == {
+        "a": ["Amended."],
+        "d": ["Restored."],
+        "e": ["First."],
+    }
+    assert excluded["entered in error"] == excluded["deleted from the server"] == 1
+
+
+def test_a_zoned_time_stays_a_time_and_a_partial_date_is_passed_over(examples, save):
+    vague = attachment("Seen.")
+    vague["attachment"]["creation"] = "2019-03"
+    documents = [
+        document("a", attachment("Evening."), date="2024-03-01T19:00:00-05:00"),
+        document("b", vague, date=None, context={"period": {"start": "2019-03-07"}}),
+    ]
+    save("\n".join(map(json.dumps, documents)), "export/DocumentReference.ndjson")
+    assert [row[2] for row in examples()[0]] == ["2024-03-02 00:00:00", "2019-03-07 23:59:59"]

@@ -4,9 +4,11 @@ import gzip
 import io
 import time
 
+import boto3
 import pandas as pd
 import pyarrow as pa
 import pytest
+from botocore.stub import Stubber
 
 import clinray
 from clinray import UserError
@@ -99,6 +101,31 @@ def test_a_failed_request_is_told_as_what_it_is(
     s3.client.cache_clear()
     with pytest.raises(UserError, match=message):
         clinray.ingest(data, tmp_path / "out")
+
+
+def test_two_slashes_are_kept_in_a_folder_and_never_passed_over_within_one(monkeypatch):
+    folder = s3.S3Path.parse("s3://b/exports//night/")
+    assert (folder / "a.csv").key == "exports//night/a.csv"
+    assert (folder / "a.csv").parent / "../day" == s3.S3Path("b", "exports//day")
+    entry = {"Key": "exports//night/a.csv", "Size": 1, "LastModified": pd.Timestamp(0), "ETag": ""}
+    monkeypatch.setattr(s3.S3Path, "objects", lambda _: [entry])  # MinIO refuses such keys
+    assert list(files_under(folder)) == ["a.csv"]
+    with pytest.raises(UserError, match="a step that is empty"):
+        files_under(s3.S3Path("b", "exports"))
+
+
+@pytest.mark.parametrize("endpoint", ["s3.amazonaws.com", "s3-fips.us-east-1.amazonaws.com"])
+def test_checkpoints_go_to_the_buckets_region_and_the_chosen_endpoint(monkeypatch, endpoint):
+    client = boto3.Session("id", "key").client(
+        "s3", "us-east-1", endpoint_url=f"https://{endpoint}"
+    )
+    monkeypatch.setattr(s3, "client", lambda: client)
+    monkeypatch.setattr("pyarrow.fs.S3FileSystem", dict)
+    with Stubber(client) as stub:
+        stub.add_response("head_bucket", {"BucketRegion": "us-west-2"})
+        given = s3.arrow_filesystem(s3.S3Path("bucket", "runs"))
+    override = f"https://{endpoint}" if "fips" in endpoint else None
+    assert given == {"region": "us-west-2", "endpoint_override": override}
 
 
 def test_a_second_run_is_refused_for_as_long_as_the_first_lives(bucket, short_lease):

@@ -102,6 +102,8 @@ def test_evaluate_leaves_out_the_patients_that_the_model_learnt_from(multimodal,
     again = clinray.evaluate("opioid-use-disorder/1", hospitals["mimic4"])
     assert again.metrics["test_auroc"] == pytest.approx(multimodal.metrics["test_auroc"], abs=1e-3)
     assert again.left_out["patient seen in training"] > 900
+    with pytest.raises(clinray.UserError, match="come from the records' codes"):
+        clinray.evaluate("opioid-use-disorder/1", night, labels="chart-review.csv")
     other = clinray.evaluate("opioid-use-disorder/1", night, all_patients=True)
     assert "patient seen in training" not in other.left_out and other.metrics["test_auroc"] > 0.8
 

@@ -167,7 +167,7 @@ def test_training_stops_early_and_keeps_the_best_weights(problem):
 
 def test_a_diverging_run_is_an_error_and_leaves_no_checkpoint(problem, tmp_path):
     settings = SETTINGS.model_copy(update={"learning_rate": 1e30})
-    with pytest.raises(UserError, match=r"Lower model\.learning_rate"):
+    with pytest.raises(UserError, match=r"Lower the learning rates"):
         fit_weights(problem, settings, tmp_path / "run", print, seconds_here=0)
     assert not (tmp_path / "run").exists()
 

@@ -11,7 +11,7 @@ from clinray.acronyms.spelling import SMALL_WORDS, SPELT
 ALIKE_BELOW = 0.1  # twice the edit distance, over the sum of the lengths
 # A few letters, which make another sense.
 TELLING = re.compile(
-    r"\d+|\b(?:[ivx]{1,4}|[a-h])\b|hyper|hypo|intra|inter|micro|macro|\bnon|\banti"
+    r"\d+|\b(?:[ivx]{1,4}|[a-z])\b|hyper|hypo|intra|inter|micro|macro|\bnon|\banti"
     r"|ureter|urethr|\ba[bd]duct|\b[ae]fferen"
 )
 PLURAL = re.compile(r"(?<=...)s$")
@@ -21,7 +21,7 @@ LONG_WORD = 6
 
 def sense_key(sense: str) -> str:
     """Case, punctuation and plurals make no other sense."""
-    plain = re.sub(r"['\u2019]s\b", "", sense.lower())
+    plain = re.sub(r"['\u2019]s\b|\(s\)", "", sense.lower())
     return " ".join(PLURAL.sub("", word) for word in re.findall(r"[^\W_]+", plain))
 
 
@@ -56,7 +56,9 @@ def _same_word(one: str, other: str) -> bool:
 @lru_cache(maxsize=2**16)
 def _stems(key: str) -> list[str]:
     return [
-        SPELT.get(word) or stem(word) for word in key.split() if word not in SMALL_WORDS - {"a"}
+        SPELT.get(word) or stem(word)
+        for word in key.split()
+        if word not in SMALL_WORDS - {"a", "s"}
     ]
 
 

@@ -12,6 +12,7 @@ class Step(StrEnum):
     # Outside the population.
     NOTE_TYPE = "another type of note"
     IN_ERROR = fhir.IN_ERROR
+    DELETED = fhir.DELETED
     REPLACED = fhir.REPLACED
     AGE = "outside the ages, or of unknown age"
     ADMISSION_TYPE = "another type of admission"
@@ -45,6 +46,7 @@ class Step(StrEnum):
 OUTSIDE = [
     Step.NOTE_TYPE,
     Step.IN_ERROR,
+    Step.DELETED,
     Step.REPLACED,
     Step.AGE,
     Step.ADMISSION_TYPE,

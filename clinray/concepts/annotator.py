@@ -118,7 +118,9 @@ class Annotator:
         closest = np.array([c.max(0, initial=-1) for _, c in self.retriever.closeness(notes)])
         shares = np.full(len(self.config.concepts), settings.top)
         if settings.rule == "share":
-            judged = self.with_thresholds(np.full(len(shares), -1.0).tolist())(notes).whole()
+            unfiltered = self.with_thresholds(np.full(len(shares), -1.0).tolist())
+            unfiltered.estimate(notes[:NOTES_SAMPLED], sum(map(len, notes)))
+            judged = unfiltered(notes).whole()
             found = [n for note in judged for n, v in note.items() if v.answer != "no"]
             shares = np.bincount(np.array(found, int), minlength=len(shares)) / len(notes)
         return self.with_thresholds(thresholds_for(closest, shares))
@@ -139,11 +141,10 @@ class Annotator:
             questions.append(asked.get(n) or Question(text, self.config.concepts[n], {}, 0))
         return questions
 
-    def estimate(self, sample: Callable[[int], list[str]], characters: int) -> Estimate | None:
-        """Tell what a server would be asked about notes of so many characters, by a sample."""
+    def estimate(self, notes: list[str], characters: int) -> Estimate | None:
+        """Tell what a server would be asked about so many characters of notes like these."""
         if not self.config.judge.url:
             return None
-        notes = sample(NOTES_SAMPLED)
         requests = [request_of(q) for _, asked in self.questions(notes) for q in asked.values()]
         return Server(self.config.judge).estimate(
             requests, characters / max(1, sum(map(len, notes)))

@@ -59,6 +59,10 @@ class AnnotatorSettings(JudgingSettings):
 
 
 class DistillSettings(TrainingSettings):
+    unused = frozenset(
+        ["chunk_tokens", "pooling", "learning_rate", "join_learning_rate", "dropout", "patience"]
+    )
+
     encoder: str = LOCAL_JUDGE  # the student
     rank: int = Field(16, ge=1)
     most_pairs: int = Field(125_000, ge=1)

@@ -6,9 +6,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from clinray.runtime.cluster import holds_gpu
+from clinray.runtime.errors import UserError
+
 
 def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    """Ray does not hide a node's GPUs from the workers that hold none."""
+    held, usable = holds_gpu(), torch.cuda.is_available()
+    if held and not usable:
+        raise UserError(
+            "A worker holds a GPU that torch cannot use. Check NVIDIA's driver, that torch is a "
+            "CUDA build, and that the container is given the GPU."
+        )
+    return torch.device("cuda" if usable and held is not False else "cpu")
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:

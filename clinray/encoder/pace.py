@@ -1,7 +1,7 @@
 """Roughly how fast a model reads, which decides where a job runs and how it is cut."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from clinray.encoder.chunks import CONFIG
 from clinray.runtime.files import Location
@@ -18,6 +18,19 @@ class Pace:
     core: float
     gpu: float | None = None
     alone: bool = False  # it waits on a server, from one process, and gives NaN if that fails
+    prepares_with_network: bool = False
+
+    def then(self, other: "Pace") -> "Pace":
+        """Of this work followed by the other's."""
+        on_gpu = 1 / (1 / (self.gpu or self.core) + 1 / (other.gpu or other.core))
+        return Pace(
+            core=1 / (1 / self.core + 1 / other.core),
+            gpu=on_gpu if self.gpu or other.gpu else None,
+            alone=self.alone or other.alone,
+        )
+
+    def times(self, passes: int) -> "Pace":
+        return replace(self, core=self.core / passes, gpu=self.gpu and self.gpu / passes)
 
     @property
     def here(self) -> float:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from scipy.special import softmax
 
 from clinray.cohorts.splits import draw
-from clinray.concepts.annotator import Annotator
+from clinray.concepts.annotator import NOTES_SAMPLED, Annotator
 from clinray.concepts.lists import read_concepts
 from clinray.concepts.server import Estimate, all_answered
 from clinray.concepts.verdicts import ANSWERS, Failure, Verdict
@@ -59,7 +59,8 @@ class Answering:
         )
 
     def estimate(self, index: pd.DataFrame) -> Estimate | None:
-        return self.annotator.estimate(partial(some_notes, index), int(index["characters"].sum()))
+        notes = some_notes(index, NOTES_SAMPLED) if self.pace.alone else []
+        return self.annotator.estimate(notes, int(index["characters"].sum()))
 
     def predict(self, features: pa.Table) -> np.ndarray:
         return self.answers(all_answered(self.findings(features)))

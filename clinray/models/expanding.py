@@ -1,6 +1,6 @@
 """Acronyms spelt out before a model reads the notes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -14,13 +14,13 @@ from clinray.models.interface import Estimating, Model, Reusing
 from clinray.records.lists import nest, unnest
 from clinray.records.schemas import TEXT
 
-PACE_WITHOUT_ENCODER = Pace(core=1e6)
+SPOTTING_PACE = Pace(core=1e6)
 
 
 def expanding_pace(expander: Expander) -> Pace:
     """The contexts of a note's acronyms are about as long together as the note."""
     encoder = expander.folder / ENCODER
-    return PACE_WITHOUT_ENCODER if expander.config.kind == "logistic" else pace_of(encoder)
+    return SPOTTING_PACE if expander.config.kind == "logistic" else pace_of(encoder)
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,8 +55,8 @@ class Expanding:
 
     @property
     def pace(self) -> Pace:
-        ours, theirs = expanding_pace(self.speller.expander), self.model.pace
-        return Pace(1 / (1 / ours.core + 1 / theirs.core), theirs.gpu and ours.core, theirs.alone)
+        ours = expanding_pace(self.speller.expander)
+        return replace(ours.then(self.model.pace), prepares_with_network=bool(ours.gpu))
 
     def estimate(self, index: pd.DataFrame) -> object:
         return self.model.estimate(index) if isinstance(self.model, Estimating) else None

@@ -28,10 +28,14 @@ def evaluate(
         found = find_model(model, work)
         manifest, targets = found.bundle.manifest, found.bundle.targets
         task = manifest.task
-        if labels:
-            task = task.model_copy(
-                update={"label": task.label.model_copy(update={"file": str(locate(labels))})}
+        if labels and not task.label.table_columns:
+            raise UserError(
+                "This model's labels come from the records' codes or orders, and --labels stands "
+                "in for a file with a label column. Leave it out."
             )
+        if labels:
+            label = task.label.model_copy(update={"file": str(locate(labels))})
+            task = task.model_copy(update={"label": label})
         cohort = read_cohort(task, data, work).without_copies()
         if not all_patients:
             try:
@@ -42,9 +46,8 @@ def evaluate(
                 ) from None
             cohort = cohort.without(seen, Step.SEEN)
         cohort = replace(cohort, index=cohort.index.assign(split="test"))
-        if len(cohort.index) < FEWEST_CASES or any(
-            len(set(y)) < 2 for y in targets.numbers(cohort.index).T
-        ):
+        classes = [len(set(column)) for column in targets.numbers(cohort.index).T]
+        if len(cohort.index) < FEWEST_CASES or min(classes) < 2:
             raise UserError(
                 f"A report takes {FEWEST_CASES} examples, of two or more classes for each label, "
                 f"and there are {len(cohort.index)}.{cohort.tell_left_out()} Add examples."

@@ -72,7 +72,10 @@ def run_over(
 ) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
     """Yields rows of `index`, with `tokens_dropped` and `tokens_encoded`, and the model's numbers
     for them. With a cache, both have each example's place in it."""
-    stages = partial(_prepare, model), partial(_predict, model, cache)
+    prepare, predict = partial(_prepare, model), partial(_predict, model, cache)
+    stages: tuple[Stage, Stage] = prepare, predict
+    if model.pace.prepares_with_network:  # so both go to the worker that keeps its weights
+        stages = (lambda block: block), (lambda block: predict(prepare(block)))
     also = PLACE if cache else ()
     if description and isinstance(model, Estimating):
         model.estimate(index)

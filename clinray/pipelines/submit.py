@@ -22,7 +22,7 @@ from clinray.runtime.progress import log
 from clinray.tasks.files import built_in_tasks, load_task, parse_yaml
 from clinray.tasks.jobs import load_job
 
-CODE = (".py", ".yaml", ".html")
+CODE = (".py", ".yaml", ".html", ".csv")
 TAKE_A_TASK = ("train", "cohort")
 STOPPED = 143  # as after a SIGTERM
 SECONDS_BETWEEN_LOOKS = 1

@@ -3,14 +3,17 @@
 import base64
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from email.message import Message
 from functools import partial
 from typing import Any
 
+import pandas as pd
 import pyarrow as pa
 
 from clinray.records.columns import Wanted
 from clinray.records.delimited import Row
+from clinray.records.lists import table_of
 from clinray.records.sources import Files
 from clinray.records.tables import JSON_LINES, batched, format_of, json_objects, lines_of, opened
 from clinray.runtime.errors import UserError
@@ -25,12 +28,18 @@ COLUMNS = ("note_id", "text", "patient_id", "admission_id", "time", "note_type")
 WITHHELD = "withheld_as"
 IN_ERROR = "entered in error"
 REPLACED = "replaced by another document"
+DELETED = "deleted from the server"
 UNREADABLE = "no readable attachment of plain text or HTML"
 BLOCKS = "address|article|br|dd|div|dt|h[1-6]|li|p|pre|section|td|th|tr"
+TIMES = ("date", "content.attachment.creation", "context.period.start")
+PARTIAL_DATE = re.compile(r"(\d{4}(-\d\d)?)?")
+FACTS = pa.schema(
+    [*((n, pa.string()) for n in ("fact", "id", "updated", "file")), ("row", pa.int64())]
+)
 
 
 def documents_among(files: Files) -> Files:
-    """If these are a bulk export, those that may hold documents: all but the ones that are named
+    """If these are a bulk export, those that may tell of documents: all but the ones that are named
     after another type of resource, and start with one."""
     candidates = [path for path in files if format_of(path) in JSON_LINES]
     firsts = dict(zip(candidates, side_by_side(_first_line, candidates), strict=True))
@@ -38,8 +47,19 @@ def documents_among(files: Files) -> Files:
     for path in files if kinds else ():
         if path not in firsts or (path not in kinds and '"note_id"' in firsts[path]):
             raise UserError(f"{path} lies among a FHIR export. Give each a folder of its own.")
-    chosen = [p for p, found in kinds.items() if DOCUMENT in found or found[0] not in p.name]
+    chosen = [
+        p for p, found in kinds.items() if {DOCUMENT, "Bundle"} & {*found} or found[0] not in p.name
+    ]
     return {path: files[path] for path in chosen or kinds}
+
+
+@dataclass(frozen=True, repr=False)
+class Survey:
+    """What other lines of the export say of a document."""
+
+    replaced: frozenset[str]
+    deleted: frozenset[str]
+    outdated: frozenset[tuple[str, int]]  # the file and row of each copy but the latest
 
 
 def reader(
@@ -47,10 +67,23 @@ def reader(
 ) -> Callable[[Location, Wanted], Iterator[pa.Table]]:
     """A first pass finds which documents others replace. The status `superseded` does not tell:
     some servers give it to every note but a patient's last."""
-    surveys = pa.concat_tables(fan_out(_survey, blocks, on_ray=on_ray)).to_pydict()
-    if not any(surveys["has_documents"]):
+    surveyed = fan_out(_survey, blocks, on_ray=on_ray)
+    facts = pa.concat_tables([FACTS.empty_table(), *surveyed]).to_pandas().dropna(subset="id")
+    facts["updated"] = pd.to_datetime(facts["updated"], format="ISO8601", utc=True, errors="coerce")
+    copies, deletions = (facts[facts["fact"] == fact] for fact in (DOCUMENT, DELETED))
+    if copies.empty and deletions.empty:
         raise UserError(f"{source} is FHIR, but has no {DOCUMENT}. Add that type to the export.")
-    return partial(_read, frozenset().union(*surveys["replaced"]))
+    # A later export brings a changed document again. Copies with no time are left to be refused.
+    dated = copies.dropna(subset="updated").sort_values(["updated", "file", "row"])
+    older = dated[dated.duplicated("id", keep="last")]
+    last_seen = dated.groupby("id")["updated"].max().reindex(deletions["id"])
+    restored = last_seen.set_axis(deletions.index) > deletions["updated"]
+    survey = Survey(
+        replaced=frozenset(facts["id"][facts["fact"] == REPLACED]),
+        deleted=frozenset(deletions["id"][~restored]),
+        outdated=frozenset(zip(older["file"], older["row"], strict=True)),
+    )
+    return partial(_read, survey)
 
 
 def _first_line(path: Location) -> str:
@@ -58,39 +91,58 @@ def _first_line(path: Location) -> str:
         return next(filter(str.strip, lines_of(file, str(path))), "")
 
 
-def _documents(path: Location) -> Iterator[tuple[int, dict[str, Any]]]:
+def _resources(path: Location) -> Iterator[tuple[int, dict[str, Any]]]:
     with opened(path) as file:
-        for number, resource in json_objects(lines_of(file, str(path)), str(path)):
-            if resource.get("resourceType") == DOCUMENT:
-                yield number, resource
+        yield from json_objects(lines_of(file, str(path)), str(path))
 
 
 def _survey(block: pa.Table) -> pa.Table:
-    replaced, has_documents = [], False
-    for file in block["file"].to_pylist():
-        for _, document in _documents(locate(file)):
-            has_documents = True
-            for relation in [] if _in_error(document) else _all(document, "relatesTo"):
-                code = _text(relation, "code", "code.coding.code")
-                target = _id_in(relation, "target.reference")
-                if code == "replaces" and target not in (None, _text(document, "id")):
-                    replaced.append(target)
-    listed = pa.array([replaced], pa.list_(pa.string()))
-    return pa.table({"replaced": listed, "has_documents": [has_documents]})
+    facts = [
+        (fact, name, _text(resource, "meta.lastUpdated", "timestamp"), file, row)
+        for file in block["file"].to_pylist()
+        for row, resource in _resources(locate(file))
+        for fact, name in _facts_in(resource)
+    ]
+    return table_of(facts, FACTS)
 
 
-def _read(replaced: frozenset[str], path: Location, wanted: Wanted) -> Iterator[pa.Table]:
+def _facts_in(resource: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
+    """Each with the id of the document that it is about."""
+    if resource.get("resourceType") == DOCUMENT:
+        yield DOCUMENT, _text(resource, "id") or ""
+        for relation in [] if _in_error(resource) else _all(resource, "relatesTo"):
+            code = _text(relation, "code", "code.coding.code")
+            target = _id_in(relation, "target.reference")
+            if code == "replaces" and target != _text(resource, "id"):
+                yield REPLACED, target
+    for request in _all(resource, "entry.request"):
+        if _text(request, "method") == "DELETE" and f"{DOCUMENT}/" in (_text(request, "url") or ""):
+            yield DELETED, _id_in(request, "url")
+
+
+def _read(survey: Survey, path: Location, wanted: Wanted) -> Iterator[pa.Table]:
     if missing := [name for name in wanted.required if name not in COLUMNS]:
         raise UserError(
             f"{path} is FHIR, which has no column '{wanted.spelling(missing[0])}'. Give labels in "
             "a table of their own, under label.file."
         )
-    return batched((_row(*numbered, replaced) for numbered in _documents(path)), wanted)
+    rows = (
+        _row(number, resource, survey)
+        for number, resource in _resources(path)
+        if resource.get("resourceType") == DOCUMENT and (str(path), number) not in survey.outdated
+    )
+    return batched(rows, wanted)
 
 
-def _row(number: int, document: dict[str, Any], replaced: frozenset[str]) -> Row:
+def _row(number: int, document: dict[str, Any], survey: Survey) -> Row:
     note_id, text = _text(document, "id"), None
-    withheld = IN_ERROR if _in_error(document) else REPLACED if note_id in replaced else None
+    reasons = {
+        IN_ERROR: _in_error(document),
+        DELETED: note_id in survey.deleted,
+        REPLACED: note_id in survey.replaced,
+    }
+    withheld = next((reason for reason, holds in reasons.items() if holds), None)
+    times = (_text(document, path) or "" for path in TIMES)
     if not withheld and (text := _attached_text(document)) is None:
         withheld = UNREADABLE
     return number, {
@@ -99,7 +151,7 @@ def _row(number: int, document: dict[str, Any], replaced: frozenset[str]) -> Row
         "patient_id": _id_in(document, "subject.reference"),
         # The second is where FHIR R5 has it.
         "admission_id": _id_in(document, "context.encounter.reference", "context.reference"),
-        "time": _text(document, "date", "content.attachment.creation", "context.period.start"),
+        "time": next((time for time in times if not PARTIAL_DATE.fullmatch(time)), None),
         "note_type": _text(document, "type.text", "type.coding.display", "type.coding.code"),
         WITHHELD: withheld,
     }

@@ -17,7 +17,7 @@ from clinray.records.columns import Wanted, fold
 from clinray.records.schemas import SCHEMAS, TEXT
 from clinray.records.sources import Files, list_files, partition_values, text_bytes
 from clinray.records.tables import column_names, read_table
-from clinray.records.times import TimeReader, end_of_day, is_midnight
+from clinray.records.times import TimeReader, end_of_day, has_offset, is_midnight
 from clinray.runtime.files import Location, locate, open_parquet, side_by_side
 from clinray.runtime.settings import Settings
 from clinray.runtime.stages import fan_out, worth_ray
@@ -75,9 +75,12 @@ class NoteColumns(Settings):
 
 
 def ingest_notes(
-    source: Location, files: Files, wanted: Wanted, out: Location
+    source: Location, files: Files, wanted: Wanted, out: Location, again: bool = False
 ) -> tuple[Records, pd.DataFrame]:
-    """The records, and a catalogue with each note's ids, place and other columns, but no text."""
+    """The records, and a catalogue with each note's ids, place and other columns, but no text.
+
+    `again` says that the files are records, whose times are settled.
+    """
     documents = fhir.documents_among(files)
     files = documents or files
     wanted = replace(wanted, optional=(*wanted.optional, fhir.WITHHELD))
@@ -86,7 +89,8 @@ def ingest_notes(
     blocks = [pa.table({"file": group.tolist()}) for _, group in tasks]
     on_ray = worth_ray(sizes.sum() / BYTES_A_SECOND, source, out)
     read: Reader = fhir.reader(source, blocks, on_ray) if documents else read_table
-    stage = partial(_ingest_files, source, read, wanted, out, count_buckets(sizes.sum()))
+    notes_in = partial(_notes, read, source, wanted, again)
+    stage = partial(_ingest_files, notes_in, out, count_buckets(sizes.sum()))
     results = fan_out(stage, blocks, on_ray=on_ray)
     parts = [Part.model_validate_json(p) for r in results for p in r["part"].to_pylist() if p]
     records = Records(
@@ -108,15 +112,17 @@ def _schema(wanted: Wanted) -> pa.Schema:
 
 
 def _ingest_files(
-    source: Location, read: Reader, wanted: Wanted, out: Location, buckets: int, block: pa.Table
+    notes_in: Callable[[Location], Iterator[pa.Table]], out: Location, buckets: int, block: pa.Table
 ) -> pa.Table:
     files = block["file"].to_pylist()
-    batches = (notes for file in files for notes in _notes(read, locate(file), source, wanted))
+    batches = (notes for file in files for notes in notes_in(locate(file)))
     parts = write_buckets(batches, "notes", out, buckets)
     return pa.table({"part": ["", *(part.model_dump_json() for part in parts)]})
 
 
-def _notes(read: Reader, path: Location, source: Location, wanted: Wanted) -> Iterator[pa.Table]:
+def _notes(
+    read: Reader, source: Location, wanted: Wanted, settled: bool, path: Location
+) -> Iterator[pa.Table]:
     in_path = partition_values(path, source)
     values = list(in_path.values())
     fixed = {name: values[i] for name, i in wanted.find(list(in_path), str(path)).items()}
@@ -136,7 +142,8 @@ def _notes(read: Reader, path: Location, source: Location, wanted: Wanted) -> It
         columns |= dict(zip(batch.column_names, batch.columns, strict=True))
         columns |= {name: clean(columns[name].to_pandas()) for name, clean in IDS.items()}
         times = pc.coalesce(*(read_times(columns[name], batch["row"]) for name in ("time", DATE)))
-        columns["time"] = pc.if_else(is_midnight(times), end_of_day(times), times)
+        untimed = pc.and_not(is_midnight(times), has_offset(columns["time"]))
+        columns["time"] = times if settled else pc.if_else(untimed, end_of_day(times), times)
         columns["note_type"] = pc.utf8_lower(trim(columns["note_type"]))
         yield pa.table(columns).select(_schema(wanted).names).cast(_schema(wanted))
 

@@ -57,7 +57,7 @@ def open_source(path: Location, needs: Needs, work: Location, only: Files | None
             raise UserError(f"{path / missing[0]} is missing. Ingest again.")
         parts: Files = {path / part.file: stat(path / part.file) for part in records.parts}
         columns = replace(needs.columns, or_ours=True)
-        return Source(work, *ingest_notes(path / "notes", parts, columns, work))
+        return Source(work, *ingest_notes(path / "notes", parts, columns, work, again=True))
     if records is None:
         mimic = Mimic.recognise(path)
         if mimic is None:

@@ -64,6 +64,11 @@ def is_midnight(times: pa.Array) -> pa.Array:
     return pc.equal(times, pc.floor_temporal(times, unit="day"))
 
 
+def has_offset(cells: pa.ChunkedArray) -> pa.Array:
+    """From UTC. Such a time may fall on midnight there, and is still a time."""
+    return pc.match_substring_regex(cells, r":[\d.]+ ?[+-](0[1-9]|1\d)").fill_null(False)
+
+
 def end_of_day(times: pa.Array) -> pa.Array:
     return pc.add(pc.floor_temporal(times, unit="day"), pa.scalar(timedelta(days=1, seconds=-1)))
 

@@ -59,6 +59,16 @@ def is_connected() -> bool:
     return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
 
+def holds_gpu() -> bool | None:
+    """Whether Ray has given this worker one. None outside a worker."""
+    if not is_connected():
+        return None
+    import ray
+
+    in_worker = ray.get_runtime_context().worker.mode == ray.WORKER_MODE
+    return bool(ray.get_gpu_ids()) if in_worker else None
+
+
 def connect() -> Cluster:
     """Start or join Ray, once for the life of the process."""
     keep_private()

@@ -73,12 +73,15 @@ def files_under(folder: Location, enter: Callable[[str], bool] = bool) -> dict[s
     """Every file by its relative path, in order, but for those with a name on the way that does
     not pass `enter`."""
     if isinstance(folder, S3Path):
-        entries = {entry["Key"][len(folder.key) :].lstrip("/"): entry for entry in folder.objects()}
-        return {
-            name: Stat(entry["Size"], entry["LastModified"].timestamp(), entry["ETag"])
-            for name, entry in sorted(entries.items())
-            if name and not name.endswith("/") and all(map(enter, name.split("/")))
-        }
+        listed = {}
+        for entry in folder.objects():
+            name = entry["Key"].removeprefix(f"{folder.key}/" if folder.key else "")
+            if not name or name.endswith("/") or not all(map(enter, filter(None, name.split("/")))):
+                continue
+            if (folder / name).key != entry["Key"]:
+                raise UserError(f"{folder}/{name} has a step that is empty or dots. Rename it.")
+            listed[name] = Stat(entry["Size"], entry["LastModified"].timestamp(), entry["ETag"])
+        return dict(sorted(listed.items()))
     found, visited = {}, set()
     for here, folders, names in os.walk(folder, onerror=_unless_gone, followlinks=True):
         if (real := Path(here).resolve()) in visited:  # a link back to somewhere above

@@ -4,7 +4,7 @@ Unlike the general-purpose wrappers, it never takes a failed request for a missi
 """
 
 import io
-import posixpath
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -57,7 +57,11 @@ class S3Path:
         return f"s3://{self.bucket}/{self.key}"
 
     def __truediv__(self, name: str | PurePosixPath) -> Self:
-        return type(self)(self.bucket, posixpath.normpath(f"/{self.key}/{name}").lstrip("/"))
+        """Two slashes in a row make another key, so those of this one stay."""
+        steps = self.key.split("/") if self.key else []
+        for step in PurePosixPath(str(name).lstrip("/")).parts:
+            steps = steps[:-1] if step == ".." else [*steps, step]
+        return type(self)(self.bucket, "/".join(steps))
 
     @property
     def parent(self) -> Self:
@@ -181,11 +185,13 @@ class _Stream(io.RawIOBase):
         return self.reader.tell()
 
 
-def arrow_filesystem() -> Any:
-    """The same store, for Ray's checkpoints."""
+def arrow_filesystem(path: S3Path) -> Any:
+    """The same store, for Ray's checkpoints. Arrow's client follows no redirect to a region."""
     from pyarrow.fs import S3FileSystem
 
     settings = client().meta
-    custom = not settings.endpoint_url.endswith(".amazonaws.com")
-    region = settings.region_name.replace("aws-global", "us-east-1")
-    return S3FileSystem(region=region, endpoint_override=settings.endpoint_url if custom else None)
+    with path.explained():
+        region = client().head_bucket(Bucket=path.bucket).get("BucketRegion")
+    region = region or settings.region_name.replace("aws-global", "us-east-1")
+    usual = re.fullmatch(r"https://s3(\.[a-z\d-]+)?\.amazonaws\.com", settings.endpoint_url)
+    return S3FileSystem(region=region, endpoint_override=None if usual else settings.endpoint_url)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, model_validator
 
@@ -12,14 +12,15 @@ from clinray.runtime.files import Location
 
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+    unused: ClassVar[frozenset[str]] = frozenset()  # inherited keys that would do nothing
 
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, given: Any) -> Any:
+        known = [key for key in cls.model_fields if key not in cls.unused]
         for key in given if isinstance(given, Mapping) else ():
-            if key not in cls.model_fields:
-                cure = did_you_mean(str(key), cls.model_fields)
-                cure = cure or f" The keys here are: {', '.join(cls.model_fields)}."
+            if key not in known:
+                cure = did_you_mean(str(key), known) or f" The keys here are: {', '.join(known)}."
                 raise ValueError(f"unknown key '{key}'.{cure}")
         return given
 

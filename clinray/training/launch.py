@@ -45,15 +45,15 @@ def fit_weights(
         if "out of memory" not in str(error).lower():
             raise
         raise UserError(
-            "Training ran out of memory. Free the GPU of other jobs, or lower model.workers or "
-            "model.chunk_tokens."
+            "Training ran out of memory. Free the GPU of other jobs, or lower the "
+            "setting chunk_tokens."
         ) from None
     if history.diverged:
         if checkpoints:
             remove_tree(checkpoints)
         raise UserError(
             f"The loss stopped being a number at step {history.step}. "
-            "Lower model.learning_rate, or set model.precision to full."
+            "Lower the learning rates, or set precision to full."
         )
     return best
 

@@ -26,6 +26,7 @@ from clinray.training.loop import History, read_checkpoint, run_loop
 from clinray.training.settings import TrainingSettings
 
 RESTARTS = 3
+STARTS = 60  # of a minute each; Ray would wait for ever for workers that cannot come
 SECONDS_BETWEEN_NEWS = 1
 HISTORY = "history.json"
 
@@ -37,6 +38,7 @@ def train_on_ray(
     cluster = connect()
     from ray import train
     from ray.train.torch import TorchConfig, TorchTrainer
+    from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
 
     from clinray.training.loopback import FileRendezvous
 
@@ -46,7 +48,6 @@ def train_on_ray(
     folder.mkdir(parents=True, exist_ok=True)
     backend = "nccl" if cluster.gpus else "gloo"
     meeting = TemporaryDirectory()
-    on_s3 = isinstance(folder, S3Path)
     trainer = TorchTrainer(
         _work,
         train_loop_config={
@@ -64,13 +65,23 @@ def train_on_ray(
         run_config=train.RunConfig(
             name="ray",
             storage_path=str(folder).removeprefix("s3://"),
-            storage_filesystem=arrow_filesystem() if on_s3 else None,
-            failure_config=train.FailureConfig(max_failures=RESTARTS),
+            storage_filesystem=arrow_filesystem(folder) if isinstance(folder, S3Path) else None,
+            failure_config=train.FailureConfig(
+                max_failures=RESTARTS, controller_failure_limit=STARTS
+            ),
             checkpoint_config=train.CheckpointConfig(num_to_keep=1),
         ),
     )
     with meeting, _watching(folder / HISTORY, tell), _interruptible():
-        result = trainer.fit()
+        try:
+            result = trainer.fit()
+        except train.ControllerError as error:
+            if not isinstance(error.controller_failure, WorkerGroupStartupTimeoutError):
+                raise
+            raise UserError(
+                f"The cluster did not give {workers} workers in time. Free it of other jobs, or "
+                "lower `workers` or CLINRAY_GPUS."
+            ) from None
     with result.checkpoint.as_directory() as last:
         return read_checkpoint(Path(last))[:2]
 
@@ -80,7 +91,7 @@ def plan_workers(cluster: Cluster, settings: TrainingSettings) -> tuple[int, dic
     nodes = cluster.cores_by_node
     workers = settings.workers or min(cluster.gpus or len(nodes), settings.batch_size)
     if workers > cluster.gpus > 0:
-        raise UserError(f"model.workers is {workers}, and there are {cluster.gpus} GPUs. Lower it.")
+        raise UserError(f"`workers` is {workers}, and there are {cluster.gpus} GPUs. Lower it.")
     cores = min(nodes) / -(-workers // len(nodes))
     if cluster.gpus:
         return workers, {"GPU": 1}, max(1, int(cores))
