@@ -13,7 +13,7 @@ from clinray.cohorts.labels import LabelSettings, Targets, find_targets
 from clinray.cohorts.sampling import sample
 from clinray.cohorts.settings import Balance
 from clinray.cohorts.splits import SplitSettings, assign_splits, draw
-from clinray.pipelines.reading import read_cohort
+from clinray.pipelines.labelled import read_cohort
 from clinray.tasks.files import load_task
 
 IDS = st.lists(st.text("abc012", min_size=1, max_size=4), min_size=1, max_size=40)

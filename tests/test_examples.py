@@ -13,7 +13,8 @@ import clinray
 from clinray.cohorts.anchors import Scope, find_anchors
 from clinray.cohorts.inputs import finish, gather
 from clinray.cohorts.words import Codes, has_word, without_words
-from clinray.pipelines.reading import Reading, read_cohort
+from clinray.pipelines.labelled import read_cohort
+from clinray.pipelines.reading import Reading
 from clinray.records.schemas import SCHEMAS
 from clinray.runtime.spool import fetch, places_of
 from clinray.tasks.files import load_task

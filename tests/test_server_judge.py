@@ -172,6 +172,10 @@ def test_asking_outright(judge, labelled, task_file, save, tmp_path):
     night = clinray.score("asked/1", new, tmp_path / "scored")
     assert (night.scored, night.skipped, night.pending) == (1, 1, 0)
 
+    judge.reply = lambda _: "?"
+    with pytest.raises(UserError, match="unanswered"):
+        clinray.explain("asked/1", save("note_id,text\nc,Three. Four.", "more.csv"), "c")
+
 
 def test_a_language_model_extracts(judge, save, tmp_path):
     found = ["The patient exhibits tremors.", "The patient exhibits tremor.", "The patient falls."]

@@ -9,10 +9,10 @@ import pyarrow as pa
 from isal import igzip
 
 from clinray.acronyms.jats import LARGEST_ARTICLE
-from clinray.records.sources import Files, visible_files
+from clinray.records.sources import Files, files_at
 from clinray.records.tables import UNPACKING_FAILED
 from clinray.runtime.errors import UserError
-from clinray.runtime.files import Location, locate, stat
+from clinray.runtime.files import Location, locate
 
 ARCHIVES = (".tar.gz", ".tgz")
 ARTICLES = (".xml", ".nxml")
@@ -35,9 +35,7 @@ class _Header(tarfile.TarInfo):
 
 def article_files(corpus: Location) -> Files:
     """Archives and single articles. A source of notes has none."""
-    if not corpus.exists():
-        raise UserError(f"{corpus} does not exist. Check the path.")
-    files = visible_files(corpus) if corpus.is_dir() else {corpus: stat(corpus)}
+    files = files_at(corpus)
     return {p: found for p, found in files.items() if p.name.lower().endswith(ARCHIVES + ARTICLES)}
 
 

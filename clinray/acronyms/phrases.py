@@ -32,9 +32,8 @@ class Words:
         self.stems = {
             stem: n for n, stem in enumerate(dict.fromkeys(map(sense_key, self.forms)), 1)
         }
-        self.numbers = np.array([self.stems[sense_key(f)] for f in self.forms], np.uint64)[
-            self.codes
-        ]
+        by_form = np.array([self.stems[sense_key(form)] for form in self.forms], np.uint64)
+        self.numbers = by_form[self.codes]
 
     def capitals(self) -> Counter[str]:
         """How often each short word stands in lower case or in capitals."""

@@ -2,10 +2,11 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from clinray.cohorts.repeats import Repeats
 from clinray.decisions.limits import Limits
-from clinray.encoder.settings import Pooling
+from clinray.encoder.settings import SENTENCE_ENCODER, Pooling
 from clinray.runtime.errors import UserError, did_you_mean
-from clinray.runtime.settings import Settings, nested
+from clinray.runtime.settings import Seed, Settings, nested
 from clinray.training.settings import TrainingSettings
 
 
@@ -14,7 +15,7 @@ class GuessCosts(Settings):
     review: float = Field(1, ge=0)
 
 
-class StudySettings(Settings):
+class StudySettings(Repeats):
     context_words: int = Field(12, ge=1, le=1000)  # on each side
     costs: GuessCosts = GuessCosts()
     limits: Limits = Limits()
@@ -22,14 +23,11 @@ class StudySettings(Settings):
     most_senses: int = Field(200_000, ge=1)
     most_contexts: int = Field(300_000, ge=1)
     most_characters: int = Field(100_000_000, ge=1)  # of notes
-    # Further fits, reported as mean and spread.
-    seeds: int = Field(1, ge=1, le=100)
-    folds: int | None = Field(None, ge=2, le=20)
 
 
 class SharedSettings(TrainingSettings, StudySettings):
     kind: Literal["shared"] = "shared"
-    encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
+    encoder: str = SENTENCE_ENCODER
     pooling: Pooling = "mean"
     pairs: int = Field(80_000, ge=0)  # of a context and its missing words
     epochs: int = Field(1, ge=1)
@@ -46,7 +44,7 @@ class PublishedSettings(StudySettings):
 
 class LogisticSettings(PublishedSettings):
     kind: Literal["logistic"] = "logistic"
-    seed: int = Field(0, ge=0, lt=2**31)
+    seed: Seed = 0
 
 
 class BertSettings(TrainingSettings, PublishedSettings):

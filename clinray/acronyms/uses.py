@@ -56,11 +56,8 @@ def _next_use(text: str, acronym: str, start: int) -> int | None:
 
 def _without(sense: str, text: str, acronym: str) -> str:
     """A pattern for each sense would take longer to compile than an article takes to read."""
-    folded, sense = (
-        text.replace("\N{LATIN CAPITAL LETTER I WITH DOT ABOVE}", "I").lower(),
-        sense.lower(),
-    )
-    end = len(text)
+    folded = text.replace("\N{LATIN CAPITAL LETTER I WITH DOT ABOVE}", "I").lower()
+    sense, end = sense.lower(), len(text)
     while (at := folded.rfind(sense, 0, end)) >= 0:
         text, end = text[:at] + acronym + text[at + len(sense) :], at
     return text

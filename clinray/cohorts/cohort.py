@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from clinray.cohorts.labels import LABEL, Targets, label_columns
-from clinray.cohorts.splits import SPLITS, SplitSettings, assign_splits
+from clinray.cohorts.splits import SPLITS, SplitSettings, assign_splits, patients_of
 from clinray.cohorts.steps import Step, count_steps, leave_out
 from clinray.decisions.candidates import FEWEST_CASES, FEWEST_OF_A_CLASS, can_calibrate
 from clinray.records.cells import refuse_any
@@ -38,9 +38,7 @@ class Cohort:
         kept = index["left_out"].isna()
         excluded = index[~kept].reindex(columns=["example_id", "patient_id", "split", "left_out"])
         index = index[kept]
-        patients = (
-            index["patient_id"].fillna(index["example_id"]) if anonymous else index["patient_id"]
-        )
+        patients = patients_of(index) if anonymous else index["patient_id"]
         # In the order of the file, so that a message names its first faulty row.
         index = index.assign(patient=patients)
         in_file = index.sort_values(["file", "row"]) if "file" in index else index

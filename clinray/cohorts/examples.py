@@ -69,8 +69,9 @@ def _account_for_withheld(index: pd.DataFrame, catalogue: pd.DataFrame, key: str
         index["left_out"] = reason.where(index["left_out"] == Step.EMPTY_NOTE).fillna(
             index["left_out"]
         )
-    for reason, count in reasons.value_counts().items() if key != "note_id" else ():
-        log.warning("The examples go without %s notes: %s.", f"{count:,}", reason)
+    else:
+        for reason, count in reasons.value_counts().items():
+            log.warning("The examples go without %s notes: %s.", f"{count:,}", reason)
 
 
 def _check_groups(catalogue: pd.DataFrame, key: str) -> None:

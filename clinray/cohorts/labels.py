@@ -8,12 +8,11 @@ import pandas as pd
 from pydantic import model_validator
 
 from clinray.cohorts.words import Codes, Words
-from clinray.records.cells import find_class
+from clinray.records.cells import NO_AND_YES, find_class
 from clinray.runtime.errors import UserError
 from clinray.runtime.settings import Settings
 
 LABEL = "label:"  # what starts the name of each target's column in an index
-YES_OR_NO = ("0", "1")
 UNKNOWN = -1  # the number of a missing label
 SOURCES = ("column", "columns", "codes", "drugs", "classes", "targets")
 GOES_WITH = {
@@ -82,7 +81,7 @@ class Targets:
 
     @property
     def shown_classes(self) -> tuple[str, ...]:
-        return ("no (0)", "yes (1)") if self.classes == YES_OR_NO else self.classes
+        return ("no (0)", "yes (1)") if self.classes == NO_AND_YES else self.classes
 
     def spoken_of(self, probabilities: np.ndarray) -> np.ndarray:
         """The class that explanations are for or against: the positive one, or the likeliest."""
@@ -94,7 +93,7 @@ class Targets:
         known = pd.Index([name.lower() for name in self.classes])
         columns = {name.lower(): name for name in label_columns(index)}
         # One of several labels in a cell has no column if no row has it.
-        absent = pd.Series(YES_OR_NO[0], index.index)
+        absent = pd.Series(NO_AND_YES[0], index.index)
         labels = [index.get(columns.get(f"{LABEL}{name}".lower()), absent) for name in self.names]
         numbers = np.column_stack([known.get_indexer(column.str.lower()) for column in labels])
         foreign = (numbers == UNKNOWN) & np.column_stack([column.notna() for column in labels])
@@ -120,7 +119,7 @@ def find_targets(index: pd.DataFrame, settings: LabelSettings, left_out: str = "
                 f"'{target}' has {found}.{left_out} Training needs examples of at least two "
                 "classes: add some, or check `label`."
             )
-        if settings.several and tuple(names) != YES_OR_NO:
+        if settings.several and tuple(names) != NO_AND_YES:
             raise UserError(f"With several labels, each is yes or no, and '{target}' is not.")
     if not targets:
         raise UserError("There is no label on any usable example. Check `label`.")
@@ -128,7 +127,7 @@ def find_targets(index: pd.DataFrame, settings: LabelSettings, left_out: str = "
     if positive is None and {name.lower() for name in names} == {"negative", "positive"}:
         positive = "positive"
     if positive is None:
-        return Targets(targets, tuple(names), two_sided=tuple(names) == YES_OR_NO)
+        return Targets(targets, tuple(names), two_sided=tuple(names) == NO_AND_YES)
     if len(names) > 2:
         raise UserError(
             f"label.positive is for two classes, and there are {len(names)}. Remove it."

@@ -40,11 +40,20 @@ def draw(patients: pd.Series, purpose: str) -> np.ndarray:
     return (octets @ 256.0 ** -np.arange(1, 7))[codes]
 
 
+def patients_of(index: pd.DataFrame) -> pd.Series:
+    """An example with no patient id is a patient of its own."""
+    return index["patient_id"].fillna(index["example_id"])
+
+
+def hashed_splits(patients: pd.Series, settings: SplitSettings) -> pd.Series:
+    edges = [settings.test, settings.test + settings.calibration]
+    places = np.digitize(draw(patients, "split"), edges)
+    return pd.Series(np.array(SPLITS[::-1])[places], patients.index)
+
+
 def assign_splits(index: pd.DataFrame, settings: SplitSettings) -> pd.Series:
     """The table's own splits, with any that it lacks carved from its training patients."""
-    luck = draw(index["patient"], "split")
-    edges = [settings.test, settings.test + settings.calibration]
-    hashed = pd.Series(np.array(SPLITS[::-1])[np.digitize(luck, edges)], index.index)
+    hashed = hashed_splits(index["patient"], settings)
     if "split" not in index or index["split"].isna().all():
         return hashed
     given = trimmed(index["split"]).str.lower().map(SPELLINGS)

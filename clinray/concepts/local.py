@@ -92,10 +92,8 @@ def readings_of(number: int, question: Question, sentence: Sentence) -> list[Rea
         return []
     hypothesis = concept.hypothesis
     if concept.is_about_family:
-        premises, hypothesis = (
-            {Reason.STATED: "Family history: " * sentence.family + text},
-            concept.sentence,
-        )
+        premises = {Reason.STATED: "Family history: " * sentence.family + text}
+        hypothesis = concept.sentence
     else:
         premises = {Reason.RELATIVE: text} if sentence.family else premises_of(text)
     named = "the patient" if "patient" in hypothesis else r"\g<0>"

@@ -96,11 +96,8 @@ class Server:
     def __call__(self, requests: Sequence[Request]) -> list[Any]:
         """For each, its digest or a Failure."""
         files = list(map(self._file, requests))
-        distinct, unreachable, client = (
-            dict(zip(files, requests, strict=True)),
-            Event(),
-            self.client,
-        )
+        distinct = dict(zip(files, requests, strict=True))
+        unreachable, client = Event(), self.client
         pool = ThreadPoolExecutor(self.settings.concurrency)
         try:
             replies = pool.map(lambda f: self._ask(client, distinct[f], f, unreachable), distinct)

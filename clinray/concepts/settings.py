@@ -4,6 +4,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, model_validator
 
+from clinray.encoder.settings import SENTENCE_ENCODER
 from clinray.runtime.settings import Settings
 from clinray.training.settings import TrainingSettings
 
@@ -40,7 +41,7 @@ class JudgeSettings(Settings):
 
 class RetrievalSettings(Settings):
     rule: Literal["threshold", "top", "share", "none"] = "threshold"
-    encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
+    encoder: str = SENTENCE_ENCODER
     threshold: float = Field(0.26, ge=-1, le=1)  # a cosine
     top: float = Field(0.1, gt=0, le=1)  # a share of the notes
     sample: int = Field(300, ge=1)  # notes, that set the thresholds of `top` and `share`

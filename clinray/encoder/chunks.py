@@ -1,6 +1,5 @@
 """Whole notes, tokenized and cut into chunks. Nothing here imports torch."""
 
-import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -11,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 from tokenizers import Tokenizer
 
+from clinray.encoder.settings import CONFIG, Described
 from clinray.records.lists import nest, offsets_of, positions_within, unnest, within_budget
 from clinray.runtime.files import Location, stat
 
 TOKENIZER = "tokenizer.json"
-CONFIG = "encoder.json"
 # The tokenizer keeps a few hundred bytes a token until its results are dropped.
 CHARACTERS_AT_ONCE = 2_000_000
 
@@ -32,9 +31,14 @@ class Chunker:
 
     @classmethod
     def load(cls, folder: Location) -> Self:
-        config = json.loads((folder / CONFIG).read_bytes())
-        marks = tuple(config["prefix"]), tuple(config["suffix"])
-        return cls(folder, config["chunk_tokens"], *marks, stat(folder / TOKENIZER).stamp)
+        config = Described.read(folder / CONFIG)
+        return cls(
+            folder,
+            config.chunk_tokens,
+            config.prefix,
+            config.suffix,
+            stat(folder / TOKENIZER).stamp,
+        )
 
     @property
     def marks(self) -> int:

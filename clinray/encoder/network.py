@@ -1,6 +1,6 @@
 """The one encoder: any number of chunks in, one vector each out, in bounded memory."""
 
-import json
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Self
 
@@ -13,9 +13,9 @@ from torch.utils.checkpoint import checkpoint
 
 from clinray.encoder import devices
 from clinray.encoder.bert import BertShape, PackedBert
-from clinray.encoder.chunks import CONFIG
 from clinray.encoder.layers import Layer
 from clinray.encoder.plain import PlainEncoder
+from clinray.encoder.settings import CONFIG, Described
 from clinray.records.lists import (
     members_of,
     offsets_of,
@@ -40,24 +40,29 @@ def load_weights(file: Location) -> dict[str, Tensor]:
 
 
 def save_weights(weights: Mapping[str, Tensor], file: Location) -> None:
-    # Copied, since safetensors refuses tied weights.
-    file.write_bytes(save({k: t.detach().cpu().contiguous().clone() for k, t in weights.items()}))
+    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in weights.items()}
+    uses = Counter(tensor.untyped_storage().data_ptr() for tensor in tensors.values())
+    for name, tensor in tensors.items():
+        if uses[tensor.untyped_storage().data_ptr()] > 1:  # safetensors refuses tied weights
+            tensors[name] = tensor.clone()
+    file.write_bytes(save(tensors))  # `save_file` would let only its owner read it
 
 
 class Encoder(nn.Module):
     def __init__(self, folder: Location, dropout: float = 0.0) -> None:
         """Load the encoder that `import_encoder` or training saved in `folder`."""
         super().__init__()
-        config = json.loads((folder / CONFIG).read_bytes())
-        self.width, self.depth = config["width"], config["layers"]
-        self.mixed = config["precision"] != "full"
+        config = Described.read(folder / CONFIG)
+        self.width, self.depth = config.width, config.layers
+        self.mixed = config.precision != "full"
         self.body: nn.Module
-        if config["bert"]:
+        if config.bert:
             with torch.device("meta"):
-                self.body = PackedBert(BertShape(**config["bert"]), config["pooling"], dropout)
+                self.body = PackedBert(BertShape(**config.bert), config.pooling, dropout)
         else:
-            self.body = PlainEncoder(config["transformers"], config["pooling"])
-        self.body.load_state_dict(load_weights(folder / WEIGHTS), assign=bool(config["bert"]))
+            assert config.transformers
+            self.body = PlainEncoder(config.transformers, config.pooling)
+        self.body.load_state_dict(load_weights(folder / WEIGHTS), assign=bool(config.bert))
         self.tokens_seen = 0
         self.eval()
 

@@ -1,9 +1,8 @@
 """Roughly how fast a model reads, which decides where a job runs and how it is cut."""
 
-import json
 from dataclasses import dataclass, replace
 
-from clinray.encoder.chunks import CONFIG
+from clinray.encoder.settings import CONFIG, Described
 from clinray.runtime.files import Location
 
 CHARACTERS_A_TOKEN = 4
@@ -43,8 +42,7 @@ class Pace:
 
 
 def pace_of(encoder: Location) -> Pace:
-    config = json.loads((encoder / CONFIG).read_bytes())
-    width = config["width"]
-    flops = config["layers"] * (24 * width + 4 * config["chunk_tokens"]) * width
-    flops /= CHARACTERS_A_TOKEN
+    config = Described.read(encoder / CONFIG)
+    a_token = config.layers * (24 * config.width + 4 * config.chunk_tokens) * config.width
+    flops = a_token / CHARACTERS_A_TOKEN
     return Pace(core=FLOPS_OF_A_CORE / flops, gpu=FLOPS_OF_A_GPU / flops)

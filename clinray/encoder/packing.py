@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.attention.varlen import varlen_attn
 from torch.nn.functional import scaled_dot_product_attention
 
 from clinray.encoder.devices import has_flash_attention, to_device
@@ -52,6 +51,8 @@ class Pack:
         if len(self.runs) == 1 and len(query) >= CUDNN_FROM_TOKENS and not query.requires_grad:
             with sdpa_kernel(CUDNN_FIRST, set_priority=True):
                 return self._attend_by_run(asking, query, key, value)
+        from torch.nn.attention.varlen import varlen_attn  # it takes most of a second to import
+
         longest = int(asking.lengths.max()), int(self.lengths.max())
         attended = varlen_attn(query, key, value, asking.offsets, self.offsets, *longest)
         assert isinstance(attended, Tensor)

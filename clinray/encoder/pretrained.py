@@ -12,11 +12,11 @@ from typing import Any
 import torch
 
 from clinray.encoder.bert import BertShape, from_transformers
-from clinray.encoder.chunks import CONFIG, TOKENIZER
+from clinray.encoder.chunks import TOKENIZER
 from clinray.encoder.hub import find_encoder
 from clinray.encoder.network import WEIGHTS, save_weights
 from clinray.encoder.plain import encoder_class
-from clinray.encoder.settings import EncoderSettings
+from clinray.encoder.settings import CONFIG, EncoderSettings
 from clinray.runtime.errors import UserError
 from clinray.runtime.files import Location, on_disk, written_on_disk
 from clinray.runtime.privacy import keep_private

@@ -12,6 +12,7 @@ from clinray.concepts.verdicts import Failure
 from clinray.encoder.pace import CHARACTERS_A_TOKEN, Pace
 from clinray.models.interface import Lesson
 from clinray.models.settings import AskSettings
+from clinray.records.cells import NO_AND_YES
 from clinray.runtime.files import Location
 from clinray.runtime.progress import log
 
@@ -34,7 +35,7 @@ class Asking:
     def fit(settings: AskSettings, lesson: Lesson, folder: Location) -> None:
         """There is nothing to learn."""
         targets = lesson.targets
-        choices = ("no", "yes") if targets.classes == ("0", "1") else targets.classes
+        choices = ("no", "yes") if targets.classes == NO_AND_YES else targets.classes
         config = {"settings": settings.model_dump(), "targets": targets.names, "choices": choices}
         folder.mkdir(parents=True)
         (folder / CONFIG).write_bytes(json.dumps(config).encode())
@@ -46,10 +47,8 @@ class Asking:
 
     def prepare(self, examples: pa.Table) -> pa.Table:
         """The latest text is kept."""
-        texts, most = (
-            ["\n\n".join(n) for n in examples["notes"].to_pylist()],
-            self.settings.most_characters,
-        )
+        texts = ["\n\n".join(notes) for notes in examples["notes"].to_pylist()]
+        most = self.settings.most_characters
         dropped = [-(-max(0, len(text) - most) // CHARACTERS_A_TOKEN) for text in texts]
         return pa.table({"text": [text[-most:] for text in texts], "tokens_dropped": dropped})
 

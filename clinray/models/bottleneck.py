@@ -2,91 +2,30 @@
 
 import json
 import uuid
-from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from scipy.special import softmax
 
-from clinray.cohorts.splits import draw
-from clinray.concepts.annotator import NOTES_SAMPLED, Annotator
+from clinray.cohorts.labels import Targets
+from clinray.concepts.annotator import Annotator
 from clinray.concepts.lists import read_concepts
-from clinray.concepts.server import Estimate, all_answered
-from clinray.concepts.verdicts import ANSWERS, Failure, Verdict
-from clinray.encoder.pace import Pace
+from clinray.concepts.server import Estimate
+from clinray.concepts.verdicts import Failure
+from clinray.models.answering import Answering, some_notes
 from clinray.models.interface import Lesson
 from clinray.models.settings import ConceptSettings
 from clinray.models.weighing import Weighing
-from clinray.records.lists import nest, unnest
+from clinray.records.lists import nest
 from clinray.runtime.files import Location, files_under, open_parquet, parquet_bytes, publish
-from clinray.runtime.spool import fetch, places_of
 
 WEIGHTS, IMPORTANCE = "weighing.safetensors", "importance.json"
 MOST_WEIGHED = 2000  # examples, for the importance
 EXAMPLES_A_PART = 50
-LOCAL_PACE = Pace(core=5_000, gpu=500_000)
-SERVER_PACE = Pace(core=20_000, alone=True)  # one process, so that its concurrency is the bound
-
-Findings = dict[int, tuple[Verdict, int]]  # by concept, with the place of the note
-
-
-def judging_pace(annotator: Annotator) -> Pace:
-    return SERVER_PACE if annotator.config.judge.url else LOCAL_PACE
-
-
-def some_notes(index: pd.DataFrame, count: int) -> list[str]:
-    """The same ones in every run."""
-    rows = index.iloc[np.argsort(draw(index["input_hash"], "sample"))[:count]]
-    return unnest(fetch(places_of(rows))["notes"])[0].to_pylist()[:count] if len(rows) else []
-
-
-@dataclass(frozen=True, repr=False)
-class Answering:
-    """The first half: from examples to their answers."""
-
-    annotator: Annotator
-
-    @property
-    def pace(self) -> Pace:
-        return judging_pace(self.annotator)
-
-    def prepare(self, examples: pa.Table) -> pa.Table:
-        return pa.table(
-            {"notes": examples["notes"], "tokens_dropped": np.zeros(len(examples), int)}
-        )
-
-    def estimate(self, index: pd.DataFrame) -> Estimate | None:
-        notes = some_notes(index, NOTES_SAMPLED) if self.pace.alone else []
-        return self.annotator.estimate(notes, int(index["characters"].sum()))
-
-    def predict(self, features: pa.Table) -> np.ndarray:
-        return self.answers(all_answered(self.findings(features)))
-
-    def findings(self, features: pa.Table) -> list[Findings | Failure]:
-        """Of an example's notes, the strongest finding counts, and of those the latest."""
-        notes, each = unnest(features["notes"])
-        verdicts, examples = (
-            iter(self.annotator(notes.to_pylist()).verdicts),
-            list[Findings | Failure](),
-        )
-        for count in each:
-            every = [(n, v, place) for place in range(count) for n, v in next(verdicts).items()]
-            found = [(n, v, place) for n, v, place in every if isinstance(v, Verdict)]
-            found.sort(key=lambda finding: -finding[1].reason.rank)
-            failures = [v for _, v, _ in every if isinstance(v, Failure)]
-            examples.append(failures[0] if failures else {n: (v, place) for n, v, place in found})
-        return examples
-
-    def answers(self, examples: Sequence[Findings]) -> np.ndarray:
-        answers = np.zeros((len(examples), len(self.annotator.config.concepts)), np.int8)
-        for row, findings in zip(answers, examples, strict=True):
-            row[list(findings)] = [
-                ANSWERS.index(verdict.answer) for verdict, _ in findings.values()
-            ]
-        return answers
+TOP_CONCEPTS = 12
 
 
 class Bottleneck:
@@ -114,11 +53,23 @@ class Bottleneck:
     def weighing(self) -> Weighing:
         return Weighing.load(self.folder / WEIGHTS)
 
-    def importance(self) -> tuple[np.ndarray, np.ndarray]:
-        """(concepts, targets, classes): the signed spread of each concept's effect, which for one
-        weight is that times the answer's spread. And the share of examples that have each."""
-        figures = json.loads((self.folder / IMPORTANCE).read_bytes())
-        return np.array(figures["importance"]), np.array(figures["share"])
+    def findings(self, targets: Targets) -> dict[str, Any]:
+        """The top concepts of each label or, where no class is the positive one, each class: the
+        signed spread of a concept's effect, and the share of examples that have it."""
+        stored = json.loads((self.folder / IMPORTANCE).read_bytes())
+        importance = np.array(stored["importance"])  # (concepts, targets, classes)
+        by_label = dict(zip(targets.classes, importance[:, 0].T, strict=True))
+        if targets.two_sided:
+            by_label = dict(zip(targets.names, importance[:, :, 1].T, strict=True))
+        concepts = {
+            label: [
+                (self.concepts[n].statement, float(figures[n]), stored["share"][n])
+                for n in np.argsort(-abs(figures))[:TOP_CONCEPTS]
+                if figures[n]
+            ]
+            for label, figures in by_label.items()
+        }
+        return {"concepts": concepts}
 
     def prepare(self, examples: pa.Table) -> pa.Table:
         return self.answering.prepare(examples)

@@ -11,9 +11,11 @@ from clinray.concepts.server import all_answered
 from clinray.concepts.verdicts import ANSWERS
 from clinray.models.bottleneck import Bottleneck
 from clinray.models.expanding import Expanding
-from clinray.models.explanations import Example, Reason
+from clinray.models.explanations import Example, Place, Reason
 from clinray.models.interface import Model
 from clinray.runtime.errors import UserError, did_you_mean
+
+CONCEPTS_IN_BRIEF = 12
 
 
 class Case:
@@ -49,22 +51,26 @@ class Case:
             self.answers[found[0]] = ANSWERS.index(answer.lower())
             self.corrected.add(found[0])
 
-    def reasons(self, target: int, called: int) -> list[Reason]:
+    def reasons(self, place: Place) -> list[Reason]:
         """Every concept that the notes mention or that was corrected, the strongest first."""
-        effects, reasons = self.bottleneck.weighing.effects(self.answers)[:, target, called], []
+        effects, reasons = self.bottleneck.weighing.effects(self.answers)[:, *place], []
         for number in sorted({*self.findings, *self.corrected}, key=lambda n: -abs(effects[n])):
             why, quote = "corrected", dict[str, Any]()
             if number not in self.corrected:
-                verdict, place = self.findings[number]
+                verdict, note = self.findings[number]
                 why = str(verdict.reason)
                 for start, end in verdict.quotes[:1]:
-                    text = self.notes[place][start:end]
-                    quote = {"note_id": self.ids[place], "text": text}
+                    text = self.notes[note][start:end]
+                    quote = {"note_id": self.ids[note], "text": text}
                     quote |= {"start": start, "end": end} if self.as_written else {}
-            statement, answer = (
-                self.bottleneck.concepts[number].statement,
-                ANSWERS[self.answers[number]],
-            )
-            effect = float(effects[number])
+            statement = self.bottleneck.concepts[number].statement
+            effect, answer = float(effects[number]), ANSWERS[self.answers[number]]
             reasons.append(Reason("concept", statement, effect, answer=answer, why=why, **quote))
         return reasons
+
+    def in_brief(self, place: Place) -> list[tuple[float, str]]:
+        return [
+            (r.effect, f" ({r.effect:+.2f}): {r.name} [{r.answer}]" + f' "{r.text}"' * bool(r.text))
+            for r in self.reasons(place)[:CONCEPTS_IN_BRIEF]
+            if r.effect
+        ]

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +16,7 @@ from clinray.encoder.devices import best_device, reducing_pays, to_device
 from clinray.encoder.network import Encoder, load_weights, save_weights
 from clinray.encoder.pace import Pace, pace_of
 from clinray.encoder.pretrained import import_encoder
-from clinray.models.interface import Lesson
+from clinray.models.interface import Lesson, Reduced
 from clinray.models.multimodal import Network, Shape
 from clinray.models.settings import HierarchicalSettings, TermSettings
 from clinray.models.terms import learn_terms
@@ -39,11 +38,9 @@ PACE_WITHOUT_NOTES = Pace(core=1e6)
 
 
 class Hierarchical:
-    def __init__(
-        self, folder: Location, reduced: Literal["always", "if it pays"] | None = None
-    ) -> None:
+    def __init__(self, folder: Location, reduced: Reduced | None = None) -> None:
         self.folder, self.reduced = folder, reduced
-        self.shape = Shape.model_validate_json((folder / CONFIG).read_bytes())
+        self.shape = Shape.read(folder / CONFIG)
         self.reads_notes = "notes" in self.shape.inputs
         chunker = Chunker.load(folder / ENCODER) if self.reads_notes else None
         self.tokens = Tokens(chunker, self.shape.vocabularies)

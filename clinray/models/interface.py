@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -11,8 +11,19 @@ import pyarrow as pa
 
 from clinray.cohorts.labels import Targets
 from clinray.encoder.pace import Pace
+from clinray.runtime.errors import UserError
 from clinray.runtime.files import Location
 from clinray.runtime.spool import places_of
+
+NO_ANSWER = "The model's server left some examples unanswered."
+Reduced = Literal["always", "if it pays"]
+# Imported on demand, so that a model on terms never waits for torch.
+CLASSES = {
+    "hierarchical": ("hierarchical", "Hierarchical"),
+    "concepts": ("bottleneck", "Bottleneck"),
+    "ask": ("asking", "Asking"),
+    **dict.fromkeys(["ngram", "svm", "mlp"], ("sparse", "Sparse")),
+}
 
 
 @dataclass(frozen=True)
@@ -86,11 +97,24 @@ class Estimating(Protocol):
         """Tell what a server would be asked about these examples."""
 
 
+@runtime_checkable
+class Telling(Protocol):
+    def findings(self, targets: Targets) -> dict[str, Any]:
+        """What it has learnt, as fields of the report's `Study`."""
+
+
+def answered(numbers: np.ndarray) -> np.ndarray:
+    """For a job that cannot go on without every one."""
+    if np.isnan(numbers).any():
+        raise UserError(f"{NO_ANSWER} Check it and run this again; its other answers are kept.")
+    return numbers
+
+
 def model_class(kind: str) -> type[ModelKind]:
-    # Imported on demand, so that a model on terms never waits for torch.
-    module, name = {
-        "hierarchical": ("hierarchical", "Hierarchical"),
-        "concepts": ("bottleneck", "Bottleneck"),
-        "ask": ("asking", "Asking"),
-    }.get(kind, ("sparse", "Sparse"))
+    module, name = CLASSES[kind]
     return getattr(import_module(f"clinray.models.{module}"), name)
+
+
+def load_model(kind: str, folder: Location, reduced: Reduced | None = None) -> Model:
+    """`reduced` is for a kind whose settings say that it may reduce its precision."""
+    return model_class(kind)(folder, **{"reduced": reduced} if reduced else {})

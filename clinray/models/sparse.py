@@ -6,6 +6,7 @@ scikit-learn fits them. Each is then kept as plain layers of weights, so no pick
 import json
 import warnings
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,7 @@ from safetensors.numpy import load, save
 from scipy import sparse
 from scipy.special import softmax
 
-from clinray.cohorts.labels import UNKNOWN
+from clinray.cohorts.labels import UNKNOWN, Targets
 from clinray.encoder.pace import Pace
 from clinray.models.interface import Lesson
 from clinray.models.settings import KINDS, MlpSettings, SparseSettings, SvmSettings, TermSettings
@@ -28,6 +29,7 @@ TERMS = "terms.parquet"
 WEIGHTS = "weights.safetensors"
 CONFIG = "sparse.json"
 FEWEST_FOR_EARLY_STOPPING = 500
+TOP_TERMS = 8
 
 Layers = list[tuple[np.ndarray, np.ndarray]]  # weights (inputs, outputs), and biases
 
@@ -75,6 +77,24 @@ class Sparse:
             ]
             for t in range(self.config["targets"])
         ]
+
+    def findings(self, targets: Targets) -> dict[str, Any]:
+        """The regression's top terms, for each class or, with several labels, for each label."""
+        if not self.settings.is_baseline:
+            return {}
+        weights = [w - w.mean(axis=1, keepdims=True) for ((w, _),) in self.layers]
+        by_label = dict(zip(targets.shown_classes, weights[0].T, strict=True))
+        if len(targets.names) > 1:
+            by_label = {name: w[:, 1] for name, w in zip(targets.names, weights, strict=True)}
+        terms = self.terms.to_pandas()
+        top_terms = {
+            label: {
+                str(kind): rows.query("weight > 0").nlargest(TOP_TERMS, "weight")["term"].tolist()
+                for kind, rows in terms.assign(weight=weight).groupby("kind", sort=False)
+            }
+            for label, weight in by_label.items()
+        }
+        return {"top_terms": top_terms}
 
     def prepare(self, examples: pa.Table) -> pa.Table:
         return _prepare(self.settings, self.terms, examples)

@@ -1,1 +1,1 @@
-"""One module a command, joining the stages."""
+"""The commands, and the stages that they share."""

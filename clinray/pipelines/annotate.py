@@ -8,15 +8,22 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from clinray.concepts.annotator import Annotator, Config
+from clinray.concepts.annotations import (
+    ANNOTATIONS,
+    JUDGED_BY,
+    SPEED,
+    VERDICT,
+    annotation_rows,
+    judged_by,
+)
+from clinray.concepts.annotator import Annotator
 from clinray.concepts.lists import read_concepts
 from clinray.concepts.server import Estimate
-from clinray.concepts.verdicts import UNMENTIONED, Failure, Reason
-from clinray.models.bottleneck import Answering, judging_pace, some_notes
+from clinray.concepts.verdicts import Failure
+from clinray.models.answering import Answering, judging_pace, some_notes
 from clinray.pipelines.inference import map_examples, with_examples
 from clinray.pipelines.notes import index_notes
 from clinray.pipelines.rejects import record_rejects
@@ -27,17 +34,6 @@ from clinray.runtime.cluster import on_cluster
 from clinray.runtime.files import Location, PathLike, locate, publish
 from clinray.runtime.storage import working_folder
 from clinray.tasks.files import load_judging
-
-JUDGED_BY, SPEED = "annotator.json", "speed.json"
-QUOTES = pa.list_(pa.struct([("start", pa.int64()), ("end", pa.int64())]))
-VERDICT = pa.struct([("concept", pa.int64()), ("reason", pa.string()), ("quotes", QUOTES)])
-ANNOTATIONS = pa.schema(
-    [
-        *((name, pa.string()) for name in ("note_id", "concept", "answer", "reason")),
-        ("quotes", QUOTES),
-        ("input_hash", pa.string()),
-    ]
-)
 
 
 @dataclass(frozen=True)
@@ -116,10 +112,6 @@ def concepts_annotate(
     )
 
 
-def judged_by(folder: Location) -> Config:
-    return Config.read(folder / JUDGED_BY)
-
-
 def _annotate(
     annotator: Annotator, due: pd.DataFrame, annotations: Parts
 ) -> tuple[Counter[str], Counter[str]]:
@@ -134,7 +126,7 @@ def _annotate(
             causes.update(result["failure"].drop_null().to_pylist())
             whole = result["failure"].is_null().to_numpy()
             if whole.any():
-                add(_rows(annotator, rows[whole], result["verdicts"].filter(whole)))
+                add(annotation_rows(annotator, rows[whole], result["verdicts"].filter(whole)))
     return counts, causes
 
 
@@ -152,19 +144,3 @@ def _judge(annotator: Annotator, examples: pa.Table) -> pa.Table:
             "judged": found.judged,
         }
     )
-
-
-def _rows(annotator: Annotator, notes: pd.DataFrame, verdicts: pa.ChunkedArray) -> dict[str, Any]:
-    """A row for every note and concept. Workers send only what is mentioned."""
-    statements = pa.array([concept.statement for concept in annotator.config.concepts])
-    found, each = unnest(verdicts)
-    found = pa.concat_arrays([found, pa.array([(0, *UNMENTIONED)], VERDICT)])
-    places = np.full((len(notes), len(statements)), len(found) - 1)
-    places[np.arange(len(notes)).repeat(each), found.field("concept")[:-1]] = np.arange(each.sum())
-    answers = pa.array([Reason(r).answer for r in found.field("reason").to_pylist()])
-    return {
-        **{n: notes[n].to_numpy().repeat(len(statements)) for n in ("note_id", "input_hash")},
-        "concept": statements.take(np.tile(np.arange(len(statements)), len(notes))),
-        "answer": answers.take(places.ravel()),
-        **{name: found.field(name).take(places.ravel()) for name in ("reason", "quotes")},
-    }

@@ -12,7 +12,7 @@ import pyarrow as pa
 from clinray.cohorts.inputs import EXAMPLES
 from clinray.cohorts.labels import LABEL, label_columns
 from clinray.cohorts.settings import KINDS_OF_INPUT
-from clinray.pipelines.reading import read_cohort
+from clinray.pipelines.labelled import read_cohort
 from clinray.records.buckets import BYTES_A_SECOND
 from clinray.records.outputs import replacing
 from clinray.records.parts import write_part
@@ -48,10 +48,8 @@ def cohort(
         blocks = [places_of(rows, *FACTS) for _, rows in index.groupby("part")]
         stage = partial(_write_examples, staging / "examples")
         on_ray = worth_ray(index["characters"].sum() / BYTES_A_SECOND, folder)
-        for _ in (
-            fan_out(stage, blocks, on_ray=on_ray) if blocks else [stage(places_of(index, *FACTS))]
-        ):
-            pass
+        if not list(fan_out(stage, blocks, on_ray=on_ray)):
+            stage(places_of(index, *FACTS))  # readers fail on a folder with no part
         excluded = built.excluded.drop(columns="split").rename(columns={"left_out": "reason"})
         write_part(pa.Table.from_pandas(excluded, preserve_index=False), staging / "excluded", "0")
     return Built(

@@ -7,12 +7,12 @@ from functools import partial
 import pyarrow as pa
 
 from clinray.acronyms.definitions import find_definitions
-from clinray.pipelines.notes import in_blocks, read_notes
+from clinray.pipelines.notes import in_blocks, read_notes, texts_of
 from clinray.records.lists import table_of
 from clinray.records.outputs import replacing
 from clinray.records.parts import write_part
 from clinray.runtime.files import Location, PathLike, locate
-from clinray.runtime.spool import fetch, places_of
+from clinray.runtime.spool import places_of
 from clinray.runtime.stages import fan_out, worth_ray
 from clinray.runtime.storage import working_folder
 
@@ -47,10 +47,9 @@ def acronyms_definitions(
 
 
 def _define(folder: Location, block: pa.Table) -> pa.Table:
-    ids, notes = block["example_id"].to_pylist(), fetch(block)["notes"].to_pylist()
     rows = dict.fromkeys(
         (note_id, found.acronym, found.sense)
-        for note_id, (text,) in zip(ids, notes, strict=True)
+        for note_id, text in zip(block["example_id"].to_pylist(), texts_of(block), strict=True)
         for found in find_definitions(text)
     )
     part, offset = block["part"][0].as_py(), block["offset"][0].as_py()

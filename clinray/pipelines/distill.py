@@ -10,22 +10,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from clinray.cohorts.splits import draw
+from clinray.cohorts.splits import draw, patients_of
+from clinray.concepts.annotations import JUDGED_BY, SPEED, judged_by, parse_verdicts, with_verdicts
 from clinray.concepts.annotator import Annotator
 from clinray.concepts.settings import DistillSettings, JudgeSettings, JudgingSettings
 from clinray.concepts.student import PAIRS, Distillation, pairs_taught
-from clinray.concepts.verdicts import ANSWERS, UNMENTIONED, Reason, Verdict
+from clinray.concepts.verdicts import ANSWERS, UNMENTIONED
 from clinray.encoder.hub import find_encoder
-from clinray.models.bottleneck import LOCAL_PACE, Answering
-from clinray.pipelines.annotate import ANNOTATIONS, JUDGED_BY, SPEED, judged_by
+from clinray.models.answering import LOCAL_PACE, Answering
 from clinray.pipelines.checkpoints import checkpoints
 from clinray.pipelines.inference import map_examples, predict_all, with_examples
 from clinray.pipelines.notes import read_notes
 from clinray.records.lists import nest, table_of, unnest
 from clinray.records.outputs import read_manifest
-from clinray.records.parts import Parts
 from clinray.runtime.cluster import on_cluster
 from clinray.runtime.errors import UserError
 from clinray.runtime.files import Location, PathLike, copy_tree, files_under, locate
@@ -90,12 +88,13 @@ def concepts_distill(
             built = Annotator.build(given, teacher.concepts, work / f"by-{judge.name}", whole=False)
             return built.with_thresholds(teacher.thresholds)
 
-        notes = _with_verdicts(read_notes(data, work, columns, as_written=True)[0], source)
-        luck = draw(notes["patient_id"].fillna(notes["example_id"]), "distill")
+        notes = with_verdicts(read_notes(data, work, columns, as_written=True)[0], source)
+        luck = draw(patients_of(notes), "distill")
         test, taught = notes[luck < TEST_SHARE][:MOST_TESTED], notes[luck >= TEST_SHARE]
         student = find_encoder(settings.encoder)
         if on_cluster():
-            copy_tree(student, student := work / "student")
+            copy_tree(student, work / "student")
+            student = work / "student"
         places = _places_of_pairs(annotator_of(student), taught, settings.most_pairs, work)
         if test.empty or not places["entailed"].any():
             raise UserError(
@@ -131,24 +130,6 @@ def concepts_distill(
     )
 
 
-def _with_verdicts(notes: pd.DataFrame, source: Location) -> pd.DataFrame:
-    """The notes that were annotated as they now are, with the teacher's `verdicts` as JSON."""
-    rows = Parts(source / "annotations", ANNOTATIONS).read()
-    done = notes[notes["input_hash"].isin(rows["input_hash"].unique().to_pandas())]
-    numbers = {concept.statement: n for n, concept in enumerate(judged_by(source).concepts)}
-    found: dict[str, list] = {name: [] for name in done["input_hash"]}
-    for row in rows.filter(pc.field("reason") != str(Reason.UNMENTIONED)).to_pylist():
-        quotes = [list(quote.values()) for quote in row["quotes"]]
-        found.get(row["input_hash"], []).append([numbers[row["concept"]], row["reason"], quotes])
-    return done.assign(verdicts=[json.dumps(found[name]) for name in done["input_hash"]])
-
-
-def _verdicts(stored: str) -> dict[int, Verdict]:
-    return {
-        n: Verdict(Reason(why), tuple(map(tuple, quotes))) for n, why, quotes in json.loads(stored)
-    }
-
-
 def _places_of_pairs(
     annotator: Annotator, notes: pd.DataFrame, most: int, work: Location
 ) -> pd.DataFrame:
@@ -167,7 +148,7 @@ def _places_of_pairs(
 def _pairs(annotator: Annotator, folder: Location, examples: pa.Table) -> pa.Table:
     asked, by_note = annotator.questions(unnest(examples["notes"])[0].to_pylist()), []
     for (_, questions), verdicts in zip(
-        asked, map(_verdicts, examples["verdicts"].to_pylist()), strict=True
+        asked, map(parse_verdicts, examples["verdicts"].to_pylist()), strict=True
     ):
         by_note.append(
             [p for n, q in questions.items() for p in pairs_taught(q, verdicts.get(n, UNMENTIONED))]
@@ -184,7 +165,7 @@ def _test(annotator: Annotator, notes: pd.DataFrame) -> tuple[Agreement, float]:
     began = time.monotonic()
     ours = predict_all(Answering(annotator), notes, "Testing")
     speed, theirs = len(notes) / (time.monotonic() - began), np.zeros_like(ours)
-    for row, verdicts in zip(theirs, map(_verdicts, notes["verdicts"]), strict=True):
+    for row, verdicts in zip(theirs, map(parse_verdicts, notes["verdicts"]), strict=True):
         row[list(verdicts)] = [ANSWERS.index(verdict.answer) for verdict in verdicts.values()]
     share = float((ours == theirs).mean())
     kappa = 1.0 if share == 1 else float(cohen_kappa_score(ours.ravel(), theirs.ravel()))

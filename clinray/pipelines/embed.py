@@ -1,14 +1,12 @@
 """`embed`: one vector for each note."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import pyarrow as pa
 
-from clinray.encoder.chunks import CONFIG
 from clinray.encoder.pretrained import import_encoder
-from clinray.encoder.settings import EncoderSettings, Pooling, Precision
+from clinray.encoder.settings import CONFIG, Described, EncoderSettings, Pooling, Precision
 from clinray.models.embedding import Embedder
 from clinray.pipelines.inference import run_over
 from clinray.pipelines.notes import index_notes
@@ -52,8 +50,8 @@ def embed(
     with working_folder() as work:
         index = index_notes(data, work, columns)
         fingerprint = import_encoder(settings, work / "encoder")
-        config = json.loads((work / "encoder" / CONFIG).read_bytes())
-        owner = {"job": "embed", **{key: config[key] for key in ("pooling", "chunk_tokens")}}
+        config = Described.read(work / "encoder" / CONFIG)
+        owner = {"job": "embed", "pooling": config.pooling, "chunk_tokens": config.chunk_tokens}
         with claim(folder, {**owner, "encoder": fingerprint}) as output:
             index = index.assign(note_id=index["example_id"])
             embeddings = output.parts("embeddings", EMBEDDINGS)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from clinray.cohorts.steps import Step
 from clinray.decisions.candidates import FEWEST_CASES
 from clinray.pipelines import studies
-from clinray.pipelines.reading import read_cohort
+from clinray.pipelines.labelled import read_cohort
 from clinray.pipelines.release import Reported, report
 from clinray.registry.patients import were_seen
 from clinray.registry.runs import start_run

@@ -1,4 +1,4 @@
-"""`acronyms expand` and `acronyms evaluate`, and the expander as a step of training."""
+"""`acronyms expand` and `acronyms evaluate`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,17 +11,15 @@ import pyarrow as pa
 from clinray.acronyms.expander import EXPANSIONS, USES, Expander
 from clinray.acronyms.gold import Measured, judge, measure, read_gold
 from clinray.acronyms.inventories import read_supplied
-from clinray.cohorts.inputs import EXAMPLES
-from clinray.models.expanding import Speller, expanding_pace
-from clinray.pipelines.inference import map_examples, with_examples
-from clinray.pipelines.notes import read_notes
+from clinray.models.expanding import expanding_pace
+from clinray.pipelines.inference import map_examples
+from clinray.pipelines.notes import read_notes, texts_of
 from clinray.pipelines.rejects import write_rejects
 from clinray.records.lists import nest, unnest
 from clinray.records.outputs import replacing
 from clinray.records.parts import write_part
 from clinray.registry.versions import find_expander
 from clinray.runtime.files import Location, PathLike, locate
-from clinray.runtime.spool import fetch, stow
 from clinray.runtime.storage import working_folder
 
 ROWS_A_PART = 500_000
@@ -79,22 +77,13 @@ def acronyms_evaluate(
         return measure(judge(_open(model, only_senses, work), uses))
 
 
-def spelt_out(speller: Speller, index: pd.DataFrame, folder: Location) -> pd.DataFrame:
-    """`index`, with the places of its examples as the speller writes them."""
-    stages = with_examples, partial(_spell, speller, folder)
-    pace, places = expanding_pace(speller.expander), [index[["part", "offset"]][:0]]
-    for rows, result in map_examples(stages, pace, index, "Expanding acronyms"):
-        places.append(result.drop_columns("number").to_pandas().set_axis(rows.index))
-    return index.assign(**pd.concat(places))
-
-
 def _open(model: PathLike, only_senses: PathLike | None, work: Location) -> Expander:
     only = read_supplied(locate(only_senses)) if only_senses else None
     return Expander(find_expander(model, work).bundle.folder, only)
 
 
 def _find(expander: Expander, block: pa.Table) -> pa.Table:
-    uses = expander.find([text for (text,) in fetch(block)["notes"].to_pylist()])
+    uses = expander.find(texts_of(block))
     return _by_note(block, uses, USES)
 
 
@@ -109,8 +98,3 @@ def _by_note(block: pa.Table, uses: pd.DataFrame, schema: pa.Schema) -> pa.Table
     rows = pa.RecordBatch.from_pandas(uses, schema, preserve_index=False)
     each = np.bincount(uses["note"].to_numpy(int), minlength=len(block))
     return pa.table({"number": block["number"], "uses": nest(rows.to_struct_array(), each)})
-
-
-def _spell(speller: Speller, folder: Location, examples: pa.Table) -> pa.Table:
-    places = stow(speller(examples.select(EXAMPLES.names)), folder)
-    return pa.table({"number": examples["number"], **places})

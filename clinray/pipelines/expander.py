@@ -1,21 +1,18 @@
 """`acronyms train`: from mined senses to a registered expander."""
 
 import hashlib
-import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from clinray.acronyms.abstaining import choose_policy
-from clinray.acronyms.choices import SENSE, Choices
+from clinray.acronyms.choices import SENSE
 from clinray.acronyms.expander import Config, Expander
-from clinray.acronyms.lesson import Lesson, Reader, reader_class
+from clinray.acronyms.lesson import Lesson
+from clinray.acronyms.measuring import accuracies, fit_expander, guesses_on, over_repeats
 from clinray.acronyms.settings import ExpanderSettings, SharedSettings, expander_settings
-from clinray.acronyms.spotting import contexts_of
-from clinray.cohorts.splits import draw
 from clinray.pipelines.checkpoints import checkpoints
 from clinray.pipelines.release import keep_report
 from clinray.pipelines.teaching import gather_material
@@ -23,7 +20,7 @@ from clinray.registry.expanders import ExpanderBundle
 from clinray.registry.runs import start_run
 from clinray.reports.expander import render_expander
 from clinray.runtime.errors import UserError
-from clinray.runtime.files import Location, PathLike, locate, one_or_many, remove_tree
+from clinray.runtime.files import Location, PathLike, locate, one_or_many
 from clinray.runtime.progress import log
 from clinray.runtime.storage import working_folder
 from clinray.tasks.task import checked_name
@@ -81,7 +78,7 @@ def acronyms_train(
             run.log_parameters(settings.model_dump(mode="json"))
             folder = work / "bundle"
             resumable = replace(lesson, checkpoints=kept, on_curves=run.log_curves)
-            reader, choices = _fit(settings, resumable, folder)
+            reader, choices = fit_expander(settings, resumable, folder)
             policy = choose_policy(
                 settings, reader, choices, material.split("calibration").examples
             )
@@ -91,8 +88,8 @@ def acronyms_train(
             )
             Expander.save(folder, config, choices)
 
-            tested = _test(settings, reader, choices, test)
-            metrics = _accuracies(tested) | dict(_repeats(settings, lesson, test))
+            tested = guesses_on(settings, reader, choices, test)
+            metrics = accuracies(tested) | over_repeats(settings, lesson, test)
             run.log_curves((figure, 0, value) for figure, value in metrics.items())
             page = render_expander(name, settings, choices.senses, tested, metrics)
             return Taught(
@@ -114,65 +111,3 @@ def _fingerprint(settings: ExpanderSettings, lesson: Lesson) -> str:
     for rows in (lesson.senses, lesson.examples, lesson.phrases):
         digest.update(pd.util.hash_pandas_object(rows, index=False).to_numpy().tobytes())
     return digest.hexdigest()
-
-
-def _fit(settings: ExpanderSettings, lesson: Lesson, folder: Location) -> tuple[Reader, Choices]:
-    kind = reader_class(settings.kind)
-    choices = kind.fit(settings, lesson, folder)
-    return kind(folder), choices
-
-
-def _test(
-    settings: ExpanderSettings, reader: Reader, choices: Choices, examples: pd.DataFrame
-) -> pd.DataFrame:
-    """The examples whose acronym has several senses, and whether each is guessed `right`."""
-    senses = choices.senses[choices.senses["role"] == SENSE]
-    several = senses[senses.duplicated("acronym", keep=False)]
-    cases = examples[examples["row"].isin(several.index)]
-    if cases.empty:
-        return cases.assign(right=False)
-    features = reader.features(contexts_of(cases, settings.context_words))
-    guesses = choices.guess(features, cases["acronym"])
-    return cases.assign(right=guesses["row"].to_numpy() == cases["row"].to_numpy())
-
-
-def _accuracies(tested: pd.DataFrame) -> dict[str, float]:
-    figures: dict[str, float] = {}
-    for mined, cases in tested.groupby("mined"):
-        kind = "mined" if mined else "written_out"
-        figures |= {f"{kind}_accuracy": float(cases["right"].mean()), f"{kind}_cases": len(cases)}
-    return figures
-
-
-def _repeats(
-    settings: ExpanderSettings, lesson: Lesson, test: pd.DataFrame
-) -> Iterator[tuple[str, float]]:
-    """The accuracy on mined contexts over seeds, and over folds of the training articles."""
-
-    def accuracy(seed: int, learns: Lesson, measured: pd.DataFrame) -> float:
-        reseeded, folder = (
-            settings.model_copy(update={"seed": seed}),
-            lesson.work / uuid.uuid4().hex,
-        )
-        tested = _test(settings, *_fit(reseeded, learns, folder), measured[measured["mined"]])
-        remove_tree(folder)
-        return tested["right"].mean()
-
-    def without(fold: int) -> tuple[Lesson, pd.DataFrame]:
-        examples, phrases = lesson.examples, lesson.phrases
-        held = [(draw(t["owner"], "fold") * folds).astype(int) == fold for t in (examples, phrases)]
-        return replace(lesson, examples=examples[~held[0]], phrases=phrases[~held[1]]), examples[
-            held[0]
-        ]
-
-    seeds, folds = settings.seeds * (settings.seeds > 1), settings.folds or 0
-    if seeds + folds:
-        log.info("Fitting %d more times, to measure the spread.", seeds + folds)
-    by_kind = {
-        "seeds": [accuracy(settings.seed + n, lesson, test) for n in range(seeds)],
-        "folds": [accuracy(settings.seed, *without(fold)) for fold in range(folds)],
-    }
-    for kind, figures in by_kind.items():
-        if len(known := pd.Series(figures, dtype=float).dropna()) > 1:
-            yield f"{kind}_accuracy_mean", float(np.mean(known))
-            yield f"{kind}_accuracy_sd", float(np.std(known, ddof=1))

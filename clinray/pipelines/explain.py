@@ -1,14 +1,10 @@
 """`explain`: the notes, passages, events or concepts that moved one prediction."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
-
-import numpy as np
 
 from clinray.decisions.costs import REVIEW
-from clinray.models.explanations import Example, Explainer, Reason
-from clinray.models.interface import Model
+from clinray.models.explanations import Account, Reason, account_of
 from clinray.pipelines.reading import Reading
 from clinray.registry.bundle import Bundle
 from clinray.registry.versions import find_model
@@ -56,41 +52,23 @@ def explain(
             raise UserError(f"{data} has no {task.unit} with that id. Check --id.")
         if row["left_out"].notna().all():
             raise UserError(f"That {task.unit} is not scored: {row['left_out'].iloc[0]}.")
-        inputs, scorer = fetch(places_of(row)), bundle.model()
-        if task.model.kind == "concepts":
-            return _by_concepts(bundle, scorer, inputs.to_pylist()[0], correct or {})
-        if correct:
-            raise UserError("--correct changes a concept's answer, and this model has no concepts.")
-        reasons_of = partial(_by_taking_away, scorer, inputs.to_pylist()[0])
-        return Explained(_explanations(bundle, scorer.predict(scorer.prepare(inputs)), reasons_of))
+        account = account_of(task.model, bundle.model(), fetch(places_of(row)).to_pylist()[0])
+        as_judged = _explanations(bundle, account)
+        if not correct:
+            return Explained(as_judged)
+        account.correct(correct)
+        return Explained(_explanations(bundle, account), as_judged)
 
 
-def _by_taking_away(model: Model, example: Example, target: int, called: int) -> list[Reason]:
-    return Explainer(model, example, target, called).reasons()
-
-
-def _by_concepts(
-    bundle: Bundle, model: Model, example: Example, corrections: Mapping[str, str]
-) -> Explained:
-    from clinray.models.contributions import Case  # it brings torch
-
-    case = Case(model, example)
-    as_judged = _explanations(bundle, case.raw, case.reasons)
-    if not corrections:
-        return Explained(as_judged)
-    case.correct(corrections)
-    return Explained(_explanations(bundle, case.raw, case.reasons), as_judged)
-
-
-def _explanations(
-    bundle: Bundle, raw: np.ndarray, reasons_of: Callable[[int, int], list[Reason]]
-) -> list[Explanation]:
-    explanations, classes = [], bundle.classes
+def _explanations(bundle: Bundle, account: Account) -> list[Explanation]:
+    explanations, classes, raw = [], bundle.classes, account.raw
     for t, (target, policy) in enumerate(bundle.manifest.policies.items()):
         calibrated, decision = policy.calibrator(raw[:, t])[0], policy.decide(raw[:, t])[0]
         about = int(bundle.targets.spoken_of(calibrated))
         prediction, chance = None if decision == REVIEW else classes[decision], calibrated[about]
         explanations.append(
-            Explanation(target, prediction, classes[about], float(chance), reasons_of(t, about))
+            Explanation(
+                target, prediction, classes[about], float(chance), account.reasons((t, about))
+            )
         )
     return explanations

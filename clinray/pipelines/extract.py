@@ -14,9 +14,9 @@ from clinray.encoder.pretrained import import_encoder
 from clinray.encoder.settings import EncoderSettings
 from clinray.encoder.texts import TextEncoder
 from clinray.records.sheets import SHEETS, read_text, sheet_bytes
-from clinray.records.sources import visible_files
+from clinray.records.sources import files_at
 from clinray.runtime.errors import UserError
-from clinray.runtime.files import Location, PathLike, locate, publish, stat
+from clinray.runtime.files import Location, PathLike, locate, publish
 from clinray.runtime.settings import nested
 from clinray.runtime.storage import working_folder
 
@@ -67,9 +67,7 @@ def concepts_extract(
 
 
 def _read(reference: Location) -> str:
-    if not reference.exists():
-        raise UserError(f"{reference} does not exist. Check the path.")
-    files = visible_files(reference) if reference.is_dir() else {reference: stat(reference)}
+    files = files_at(reference)
     files = {file: found for file, found in files.items() if file.suffix.lower() in TEXTS}
     if not files:
         raise UserError(f"{reference} is not plain text. Save it as a .txt or .md file.")

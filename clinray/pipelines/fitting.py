@@ -10,17 +10,20 @@ import pandas as pd
 import pyarrow as pa
 
 from clinray.cohorts.cohort import Cohort
+from clinray.cohorts.inputs import EXAMPLES
 from clinray.cohorts.labels import UNKNOWN, Targets
+from clinray.cohorts.repeats import folds_of
 from clinray.cohorts.sampling import sample
-from clinray.cohorts.splits import draw
+from clinray.models.expanding import Speller, expanding_pace
 from clinray.models.interface import Lesson, Model, model_class
-from clinray.models.settings import ConceptSettings, HierarchicalSettings, ModelSettings
+from clinray.models.settings import ModelSettings
 from clinray.models.sparse import Sparse
-from clinray.pipelines.inference import predict_all, run_over
+from clinray.pipelines.inference import map_examples, predict_all, run_over, with_examples
 from clinray.reports.metrics import at_prevalence, macro_auroc
 from clinray.runtime.errors import UserError
 from clinray.runtime.files import Location, remove_tree
 from clinray.runtime.progress import log, progress
+from clinray.runtime.spool import stow
 from clinray.runtime.stages import fan_out, worth_ray
 from clinray.tasks.task import Task
 
@@ -63,7 +66,7 @@ class Fitter:
             return {}
         log.info("Fitting %d more times, to measure the spread.", len(runs))
         blocks, results = [pa.Table.from_pylist([run]) for run in runs], []
-        use_gpus = isinstance(self.task.model, HierarchicalSettings | ConceptSettings)
+        use_gpus = self.task.model.is_network
         with progress("Repeating", len(runs)) as show:
             for result in fan_out(self._repeat, blocks, on_ray=True, use_gpus=use_gpus):
                 results += result.to_pylist()
@@ -77,9 +80,7 @@ class Fitter:
         if run["kind"] == "seeds":
             settings = settings.model_copy(update={"seed": settings.seed + run["number"]})
         else:
-            held = (draw(learns["patient"], "fold") * self.task.repeats.folds).astype(int) == run[
-                "number"
-            ]
+            held = folds_of(learns["patient"], self.task.repeats.folds or 0) == run["number"]
             learns, measured = learns[~held], learns[held]
         labels = self.targets.numbers(measured)
         if any(len(set(column)) < 2 for column in labels.T):
@@ -102,3 +103,17 @@ def fit(settings: ModelSettings, lesson: Lesson, folder: Location) -> Model:
     kind = model_class(settings.kind)
     kind.fit(settings, lesson, folder)
     return kind(folder)
+
+
+def spelt_out(speller: Speller, index: pd.DataFrame, folder: Location) -> pd.DataFrame:
+    """`index`, with the places of its examples as the speller writes them."""
+    stages = with_examples, partial(_spell, speller, folder)
+    pace, places = expanding_pace(speller.expander), [index[["part", "offset"]][:0]]
+    for rows, result in map_examples(stages, pace, index, "Expanding acronyms"):
+        places.append(result.drop_columns("number").to_pandas().set_axis(rows.index))
+    return index.assign(**pd.concat(places))
+
+
+def _spell(speller: Speller, folder: Location, examples: pa.Table) -> pa.Table:
+    places = stow(speller(examples.select(EXAMPLES.names)), folder)
+    return pa.table({"number": examples["number"], **places})

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from clinray.encoder.pace import Pace
-from clinray.models.interface import Estimating, Predictor, Reusing
+from clinray.models.interface import Estimating, Predictor, Reusing, answered
 from clinray.models.tokens import LATEST
 from clinray.models.vectors import PLACE, VectorCache
 from clinray.records.lists import nest, unnest, within_budget
@@ -20,7 +20,6 @@ from clinray.runtime.stages import MOST_THREADS, Stage, cpu_workers, through_mod
 
 # Results arrive a block at a time, so this also bounds what a kill can lose.
 SECONDS_A_BLOCK = 3
-NO_ANSWER = "The model's server left some examples unanswered."
 CHARACTERS_BESIDE_NOTES = 10  # what an example, or ten of its events, cost
 LARGEST_BLOCK = 4_000_000  # characters
 
@@ -88,10 +87,7 @@ def run_over(
 def predict_all(model: Predictor, index: pd.DataFrame, description: str | None) -> np.ndarray:
     """The model's numbers, in the order of `index`."""
     rows, values = zip(*run_over(model, index, description, aside=True), strict=True)
-    numbers = np.concatenate(values)[np.argsort(pd.concat(rows)["number"].to_numpy())]
-    if np.isnan(numbers).any():
-        raise UserError(f"{NO_ANSWER} Check it and run this again; its other answers are kept.")
-    return numbers
+    return answered(np.concatenate(values)[np.argsort(pd.concat(rows)["number"].to_numpy())])
 
 
 def _plan(pace: Pace, characters: int, aside: bool) -> tuple[bool, float]:

@@ -22,7 +22,7 @@ from clinray.runtime.progress import log, progress
 from clinray.runtime.settings import nested
 from clinray.runtime.storage import working_folder
 
-GOLD = Wanted(("text", "concept", "answer"), ("definition",), cure="Check the header row.")
+GOLD = Wanted(("text", "concept", "answer"), ("definition",))
 PAIRS_AT_ONCE = 500
 KEPT_BY_THRESHOLD = 0.95
 
@@ -53,10 +53,8 @@ def concepts_evaluate(
         raise UserError(f"--out is another file than GOLD, ending in {' or '.join(SHEETS)}.")
     table, rows = read_every_column(source, GOLD)
     answers = _checked_answers(rows, source)
-    texts, named = (
-        rows["text"].fillna("").tolist(),
-        zip(tidy(rows["concept"]), tidy(rows["definition"]), strict=True),
-    )
+    texts = rows["text"].fillna("").tolist()
+    named = zip(tidy(rows["concept"]), tidy(rows["definition"]), strict=True)
     concepts = [
         Concept(statement=statement, definition=definition) for statement, definition in named
     ]

@@ -18,8 +18,9 @@ from clinray.acronyms import corpus, senses
 from clinray.acronyms.jats import Broken, read_article
 from clinray.acronyms.rules import Rules
 from clinray.acronyms.uses import USES
+from clinray.cohorts.splits import patients_of
 from clinray.pipelines.definitions import CHARACTERS_A_SECOND
-from clinray.pipelines.notes import in_blocks, read_notes
+from clinray.pipelines.notes import in_blocks, read_notes, texts_of
 from clinray.records.lists import table_of
 from clinray.records.outputs import replacing
 from clinray.records.parts import write_part
@@ -40,7 +41,7 @@ from clinray.runtime.files import (
     side_by_side,
 )
 from clinray.runtime.progress import progress
-from clinray.runtime.spool import fetch, places_of
+from clinray.runtime.spool import places_of
 from clinray.runtime.stages import fan_out, unfold, worth_ray
 from clinray.runtime.storage import working_folder
 
@@ -155,7 +156,7 @@ def _from_notes(
         if notes.empty:
             raise UserError(f"{path} has no articles and no notes. Check the path.")
         empty += zip(rejected["example_id"], rejected["left_out"], strict=True)
-        notes = notes.assign(article=notes["patient_id"].fillna(notes["example_id"]))
+        notes = notes.assign(article=patients_of(notes))
         blocks = {}
         for rows in in_blocks(notes):
             digest = hashlib.sha256("".join(rows["article"] + rows["input_hash"]).encode())
@@ -170,8 +171,7 @@ def _from_notes(
 
 
 def _mine_notes(findings: Findings, block: pa.Table) -> pa.Table:
-    texts = [text for (text,) in fetch(block)["notes"].to_pylist()]
-    owned = list(zip(block["article"].to_pylist(), texts, strict=True))
+    owned = list(zip(block["article"].to_pylist(), texts_of(block), strict=True))
     findings.keep(block["name"][0].as_py(), owned, [])
     return block.select(["name"])[:1]
 

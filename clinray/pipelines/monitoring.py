@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from clinray.cohorts.splits import patients_of
 from clinray.decisions import drift
 from clinray.decisions.drift import Reference, Shift, Spread
 from clinray.records.buckets import BYTES_A_SECOND
 from clinray.records.lists import unnest
+from clinray.records.results import probability_columns
 from clinray.registry.bundle import SCORES, Bundle
 from clinray.registry.heldout import HeldOut
 from clinray.runtime.spool import fetch, places_of
@@ -50,7 +52,7 @@ def find_shifts(bundle: Bundle, index: pd.DataFrame, predictions: pd.DataFrame) 
     noise = 1 / held_out.cases["patient"].nunique() + 1 / _patients(index)
     for t, (target, policy) in enumerate(bundle.manifest.policies.items()):
         then = policy.calibrator(held_out.raw["model"][:, t])
-        now = predictions[predictions["target"] == target][[f"p_{c}" for c in classes]].to_numpy()
+        now = predictions[predictions["target"] == target][probability_columns(classes)].to_numpy()
         for k in range(len(classes) == 2, len(classes)):
             what = f"the probability that {target} is {classes[k]}"
             shifts.append(drift.in_values("scores", then[:, k], now[:, k], noise, what))
@@ -76,7 +78,7 @@ def _sample(index: pd.DataFrame) -> pd.DataFrame:
 
 
 def _patients(index: pd.DataFrame) -> int:
-    return index["patient_id"].fillna(index["example_id"]).nunique()
+    return patients_of(index).nunique()
 
 
 def _sketches(sample: pd.DataFrame, kinds: tuple[str, ...]) -> dict[str, np.ndarray]:

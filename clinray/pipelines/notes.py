@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import pandas as pd
+import pyarrow as pa
 
 from clinray.cohorts.recipe import Recipe
 from clinray.cohorts.settings import ExampleSettings
@@ -10,6 +11,7 @@ from clinray.pipelines.reading import Reading
 from clinray.records.lists import within_budget
 from clinray.records.notes import NoteColumns
 from clinray.runtime.files import Location, PathLike
+from clinray.runtime.spool import fetch
 
 CHARACTERS_A_BLOCK = 16_000_000
 
@@ -36,3 +38,8 @@ def in_blocks(notes: pd.DataFrame) -> list[pd.DataFrame]:
         for _, bucket in notes.groupby("part")
         for rows in within_budget(bucket["characters"].to_numpy(), CHARACTERS_A_BLOCK)
     ]
+
+
+def texts_of(block: pa.Table) -> list[str]:
+    """Of the notes at these places."""
+    return [text for (text,) in fetch(block)["notes"].to_pylist()]

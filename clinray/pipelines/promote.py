@@ -10,7 +10,8 @@ from clinray.acronyms.gold import judge, read_gold
 from clinray.decisions.candidates import FEWEST_CASES
 from clinray.decisions.costs import REVIEW
 from clinray.pipelines.inference import predict_all
-from clinray.pipelines.reading import Reading, read_cohort
+from clinray.pipelines.labelled import read_cohort
+from clinray.pipelines.reading import Reading
 from clinray.registry.bundle import Bundle
 from clinray.registry.expanders import ExpanderBundle
 from clinray.registry.patients import were_seen
@@ -147,10 +148,9 @@ def _compare(
         )
 
     labels = challenger.targets.numbers(index)
-    prices = next(iter(challenger.manifest.policies.values())).prices
 
     def cost(bundle: Bundle, examples: pd.DataFrame) -> float:
         decisions = bundle.decide(predict_all(bundle.model(), examples, "Comparing"))
-        return float(prices.of(decisions, labels).mean())
+        return float(challenger.manifest.prices.of(decisions, labels).mean())
 
     return Comparison(len(index), cost(challenger, index), cost(champion, theirs))

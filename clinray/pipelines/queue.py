@@ -9,13 +9,12 @@ import pandas as pd
 import pyarrow as pa
 
 from clinray.cohorts.settings import KINDS_OF_INPUT
-from clinray.models.explanations import PASSES, Explainer
-from clinray.models.interface import Model
-from clinray.pipelines.answers import case_keys, refuse_to_overwrite
+from clinray.models.explanations import Account, account_of, briefing_pace
 from clinray.pipelines.inference import map_examples, with_examples
 from clinray.pipelines.reading import Reading
 from clinray.records.outputs import claim
-from clinray.records.results import QUEUED, REVIEW_LOCK, Results
+from clinray.records.queue import for_people, refuse_to_overwrite
+from clinray.records.results import QUEUED, REVIEW_LOCK, Results, probability_columns
 from clinray.records.sheets import SHEETS, sheet_bytes
 from clinray.registry.bundle import Bundle
 from clinray.registry.versions import find_model
@@ -25,7 +24,6 @@ from clinray.runtime.spool import fetch, places_of
 from clinray.runtime.storage import working_folder
 
 AUDIT = 0.02
-PASSAGES_SHOWN, CONCEPTS_SHOWN = 3, 12
 SAME_INPUT = ["example_id", "input_hash"]
 
 
@@ -75,7 +73,8 @@ def review_export(
         for version, rows in queue[queue["needs_review"]].groupby("version"):
             queue.loc[rows.index, "passages"] = _passages(bundles[version], rows)
         _keep_inputs(results, queue)
-        content = sheet_bytes(_for_people(queue, results.classes), file, results.classes)
+        examples = _as_shown(queue) if len(queue) else []
+        content = sheet_bytes(for_people(queue, examples, results.classes), file, results.classes)
     refuse_to_overwrite(file, results, only_a_queue=True)
     publish(file, content, private=True)
     unsure = int(queue["needs_review"].sum())
@@ -105,8 +104,8 @@ def _with_inputs(
         if reading.fingerprint not in indexes:
             indexes[reading.fingerprint] = _index(reading)
         rows = waiting[waiting["version"] == version].merge(indexes[reading.fingerprint])
-        prices = next(iter(bundle.manifest.policies.values())).prices
-        chances = rows[[f"p_{name}" for name in bundle.classes]].to_numpy()
+        prices = bundle.manifest.prices
+        chances = rows[probability_columns(bundle.classes)].to_numpy()
         worth = (1 - prices.safest(chances)[1]) * prices.worst - prices.review
         cases.append(rows.assign(worth=worth, recipe=task.recipe.fingerprint))
     return pd.concat(cases, ignore_index=True)
@@ -133,41 +132,23 @@ def _in_order(cases: pd.DataFrame) -> pd.DataFrame:
 
 def _passages(bundle: Bundle, rows: pd.DataFrame) -> pd.Series:
     model, targets = bundle.model(), bundle.targets
-    chances = rows[[f"p_{name}" for name in bundle.classes]].to_numpy()
+    chances = rows[probability_columns(bundle.classes)].to_numpy()
     asked = rows.assign(t=rows["target"].map(targets.names.index), about=targets.spoken_of(chances))
-    kind = bundle.manifest.task.model.kind
-    if kind == "ask":  # it would cost a call for every sentence
+    settings = bundle.manifest.task.model
+    if not (pace := briefing_pace(settings, model)):
         return pd.Series("", rows.index)
-    passes, lines = (1, _concepts) if kind == "concepts" else (PASSES, _sentences)
-    pace = replace(
-        model.pace, core=model.pace.core / passes, gpu=model.pace.gpu and model.pace.gpu / passes
-    )
-    stages = with_examples, partial(_quote, partial(lines, model), bundle.classes)
+    stages = with_examples, partial(_quote, partial(account_of, settings, model), bundle.classes)
     quoted = map_examples(stages, pace, asked, "Finding passages", ["t", "about"])
     return pd.concat(pd.Series(result["passages"], done.index) for done, result in quoted)
 
 
-def _sentences(model: Model, case: dict) -> list[tuple[float, str]]:
-    passages = Explainer(model, case, case["t"], case["about"]).passages()[:PASSAGES_SHOWN]
-    return [(passage.effect, f": {passage.text}") for passage in passages]
-
-
-def _concepts(model: Model, case: dict) -> list[tuple[float, str]]:
-    from clinray.models.contributions import Case  # it brings torch
-
-    reasons = Case(model, case).reasons(case["t"], case["about"])[:CONCEPTS_SHOWN]
-    return [
-        (r.effect, f" ({r.effect:+.2f}): {r.name} [{r.answer}]" + f' "{r.text}"' * bool(r.text))
-        for r in reasons
-        if r.effect
-    ]
-
-
-def _quote(lines: Callable[[dict], list], classes: tuple[str, ...], block: pa.Table) -> pa.Table:
+def _quote(
+    account: Callable[[dict], Account], classes: tuple[str, ...], block: pa.Table
+) -> pa.Table:
     cells = [
         "\n".join(
             f"{'For' if effect > 0 else 'Against'} {classes[case['about']]}{line}"
-            for effect, line in lines(case)
+            for effect, line in account(case).in_brief((case["t"], case["about"]))
         )
         for case in block.to_pylist()
     ]
@@ -186,36 +167,6 @@ def _keep_inputs(results: Results, queue: pd.DataFrame) -> None:
                 add({**rows, **{kind: inputs[kind] for kind in KINDS_OF_INPUT}})
 
 
-def _for_people(queue: pd.DataFrame, classes: tuple[str, ...]) -> pd.DataFrame:
-    """An audit shows nothing of what the model thinks, which would sway the answer."""
-    unsure = queue["needs_review"].astype(bool)
-    examples = []
-    if len(queue):
-        shown = queue.assign(part=queue["shown_part"], offset=queue["shown_offset"])
-        examples = fetch(places_of(shown)).to_pylist()
-    others = {
-        kind: ["\n".join(example[kind]) for example in examples]
-        for kind in ("static", "events")
-        if any(example[kind] for example in examples)
-    }
-    return pd.DataFrame(
-        {
-            "answer": "",
-            "choices": " / ".join(classes),
-            **{name: queue[name] for name in ("target", "example_id", "patient_id")},
-            "queued_as": unsure.map({True: "unsure", False: "audit"}),
-            **{f"p_{name}": queue[f"p_{name}"].round(3).where(unsure) for name in classes},
-            "passages": queue["passages"],
-            "text": pd.Series(map(_text, examples), queue.index, "str"),
-            **others,
-            # Last and never empty: Excel drops the empty cells at the end of a row.
-            "case": case_keys(queue),
-        },
-        queue.index,
-    )
-
-
-def _text(example: dict[str, list[str]]) -> str:
-    notes = zip(example["note_ids"], example["notes"], strict=True)
-    several = len(example["notes"]) > 1
-    return "\n\n".join(f"[Note {name}]\n" * several + text for name, text in notes)
+def _as_shown(queue: pd.DataFrame) -> list[dict]:
+    shown = queue.assign(part=queue["shown_part"], offset=queue["shown_offset"])
+    return fetch(places_of(shown)).to_pylist()

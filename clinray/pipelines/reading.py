@@ -1,22 +1,17 @@
-"""From a task and a source to examples: what to read, and what must be there."""
+"""From a source to the examples to score."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Self
 
 import pandas as pd
 
 import clinray
-from clinray.cohorts import table_labels
-from clinray.cohorts.coded_labels import label_from_records
-from clinray.cohorts.cohort import Cohort
 from clinray.cohorts.examples import index_examples
 from clinray.cohorts.recipe import Recipe
 from clinray.cohorts.settings import Population
-from clinray.records.columns import LIKE_A_NAME, MOST_NAMES_SHOWN, Wanted
-from clinray.records.mimic import files_of
+from clinray.records.columns import Wanted
 from clinray.records.notes import NoteColumns
 from clinray.records.opening import Needs, Source, open_source
 from clinray.records.sources import Files
@@ -24,12 +19,6 @@ from clinray.runtime.errors import UserError
 from clinray.runtime.files import Location, PathLike, locate
 from clinray.runtime.progress import log
 from clinray.runtime.reach import require_shared
-from clinray.tasks.task import Task
-
-CURE = (
-    "Rename the column, or name it in the task file under `columns` or `label`. If there are no "
-    "patient ids and no patient has two notes, add `one_note_per_patient: true`."
-)
 
 
 @dataclass(frozen=True)
@@ -55,10 +44,10 @@ class Reading:
         renamed = renamed or {}
         names = NoteColumns.parse(columns.model_dump() | dict(renamed), "--column")
         wanted = names.wanted(*renamed, *["time"] * timed)
-        optional = [name for name in _useful_columns(recipe) if name not in wanted.names]
+        optional = [name for name in useful_columns(recipe) if name not in wanted.names]
         wanted = replace(wanted, optional=(*wanted.optional, *optional), or_ours=not renamed)
         require_shared(work)
-        return cls(recipe, locate(data), _needs(recipe, wanted), work)
+        return cls(recipe, locate(data), needs_of(recipe, wanted), work)
 
     @property
     def fingerprint(self) -> str:
@@ -84,52 +73,12 @@ class Reading:
         return self.index(self.open())
 
 
-def read_cohort(task: Task, data: PathLike, work: Location, timed: bool = False) -> Cohort:
-    """The labelled examples. With `timed`, a table's times are read even if nothing needs them."""
-    label, recipe = task.label, task.recipe
-    needs = _needs(recipe, _labelled_columns(task, timed))
-    if not label.table_columns and not label.drugs:
-        needs.required["diagnoses"] = "for its label"
-    require_shared(work)
-    source = open_source(locate(data), needs, work / "records")
-    _check_source(task, source, str(data))
-
-    coded = None if label.table_columns else partial(label_from_records, label, task.name, recipe)
-    index = index_examples(source, needs.tables, recipe, work / "examples", coded)
-    unmatched = 0
-    if source.catalogue is not None:
-        index = index.join(
-            table_labels.from_catalogue(label, source.catalogue, recipe.key), "example_id"
-        )
-    if label.file:
-        key = table_labels.file_key(label, recipe.key)
-        labels, unmatched = table_labels.from_file(
-            label, index["example_id" if key == recipe.key else key], key
-        )
-        index = index.join(labels)
-    if label.separator:
-        index = table_labels.spread_labels(index, label)
-    return Cohort.of(index, task.splits, task.one_note_per_patient, unmatched)
-
-
-def _useful_columns(recipe: Recipe) -> tuple[str, ...]:
+def useful_columns(recipe: Recipe) -> tuple[str, ...]:
     grouped = recipe.settings.unit != "note"
     return (*[recipe.key, "time"] * grouped, *["note_type"] * bool(recipe.note_types))
 
 
-def _labelled_columns(task: Task, timed: bool) -> Wanted:
-    label = task.label
-    names = {} if label.file else table_labels.label_names(label)
-    required = [*names, task.recipe.key, *["note_type"] * bool(task.note_types)]
-    if label.file:
-        required.append(table_labels.file_key(label, task.recipe.key))
-    if not task.one_note_per_patient:
-        required.append("patient_id")
-    optional = ("patient_id", "split", *_useful_columns(task.recipe), *["time"] * timed)
-    return replace(task.columns.wanted(*required, optional=optional, **names), cure=CURE)
-
-
-def _needs(recipe: Recipe, columns: Wanted) -> Needs:
+def needs_of(recipe: Recipe, columns: Wanted) -> Needs:
     settings = recipe.settings
     named = recipe.inputs if settings.inputs or settings.unit == "note" else ()
     required: dict[str, str] = {
@@ -143,44 +92,3 @@ def _needs(recipe: Recipe, columns: Wanted) -> Needs:
     if recipe.drugs:
         required["orders"] = "to see what is ordered"
     return Needs(required, tuple(optional), columns)
-
-
-def _check_names(key: str, named: tuple[str, ...], found: Iterator[str]) -> None:
-    """A name that the data does not use would quietly shrink the cohort."""
-    known = {value.lower() for value in found} if named else set()
-    for name in named if known else ():
-        if name.strip().lower() not in known:
-            shown = sorted(filter(LIKE_A_NAME.fullmatch, known))[:MOST_NAMES_SHOWN]
-            raise UserError(f"{key}: the data has no '{name}'. It has: {', '.join(shown)}.")
-
-
-def _check_source(task: Task, source: Source, name: str) -> None:
-    records = source.records
-    _check_names("note_types", task.note_types, source.values("notes", "note_type"))
-    _check_names(
-        "admission_types", task.population.admission_types, source.values("stays", "admission_type")
-    )
-    if source.catalogue is None:
-        if task.label.table_columns and not task.label.file:
-            raise UserError(
-                f"{name} is MIMIC, which has no label columns. Add label.file, or use codes."
-            )
-        if (task.unit == "note" or "notes" in (task.inputs or ())) and not records.rows("notes"):
-            raise UserError(
-                f"The task needs notes, and {name} has none. They come with "
-                f"{files_of(records.source, 'notes')}, which the public demo leaves empty."
-            )
-        return
-    if source.catalogue.empty:
-        raise UserError(f"{name} has no rows. Check the export.")
-    beyond = {
-        "its label": not task.label.table_columns,
-        "`population`": task.population != Population(),
-        "`predict`": task.recipe.moment.at != "discharge",
-        "`inputs`": bool(set(task.inputs or ()) - {"notes"}),
-    }
-    for what in (what for what, needed in beyond.items() if needed):
-        raise UserError(
-            f"The task needs whole health records for {what}, and {name} is a table of notes. "
-            "Give --data a MIMIC folder."
-        )

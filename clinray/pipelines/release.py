@@ -1,11 +1,13 @@
 """The last steps of `train` and `thresholds`: search, report, seal the bundle and register it."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from clinray.cohorts.labels import Targets
+from clinray.cohorts.repeats import spreads
 from clinray.decisions.candidates import Candidate, Contest
 from clinray.decisions.cuts import LimitsNotMet
 from clinray.decisions.limits import Limits
@@ -15,11 +17,13 @@ from clinray.registry.bundle import SCORES, Bundle, Manifest
 from clinray.registry.heldout import HeldOut
 from clinray.registry.runs import Run
 from clinray.registry.study import Study
-from clinray.reports.page import Report
 from clinray.runtime.files import Location, in_job, publish
 from clinray.runtime.progress import log
 from clinray.runtime.storage import home, shared
 from clinray.tasks.task import Task
+
+if TYPE_CHECKING:
+    from clinray.reports.page import Report
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,8 @@ def release(
     run: Run, task: Task, targets: Targets, study: Study, trained_in: str, folder: Location
 ) -> Registered:
     """`folder` holds the model and its held-out scores."""
+    from clinray.reports.page import Report  # slow to import, and a file of scores needs none
+
     stored = HeldOut.load(folder / SCORES)
     held_out = stored.without("reduced")
     calibration = held_out.split("calibration")
@@ -91,19 +97,16 @@ def release(
     )
 
 
-def report(run: Run, manifest: Manifest, study: Study, results: Report) -> Reported:
+def report(run: Run, manifest: Manifest, study: Study, results: "Report") -> Reported:
     """Write the report, and log it with its figures."""
     file = keep_report(run, manifest.task.name, results.render(manifest, study, run.id))
     metrics = {f"test_{figure}": value for figure, value in results.means("model").items()}
-    if "baseline" in results.test.raw or manifest.task.model.kind == "ngram":
+    if "baseline" in results.test.raw or manifest.task.model.is_baseline:
         baseline = results.means("baseline" if "baseline" in results.test.raw else "model")
         metrics |= {f"baseline_{figure}": value for figure, value in baseline.items()}
     if study.audit:
         metrics["audit_auroc"] = max(study.audit.values())
-    for kind, figures in study.repeats.items():
-        for figure, values in figures.items():
-            metrics[f"{kind}_{figure}_mean"] = float(np.mean(values))
-            metrics[f"{kind}_{figure}_sd"] = float(np.std(values, ddof=1))
+    metrics |= spreads(study.repeats)
     run.log_curves((name, 0, value) for name, value in metrics.items())
     return Reported(run.id, file, metrics, study.left_out, study.leaks)
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 from clinray.cohorts.cohort import Cohort
 from clinray.cohorts.inputs import finish
 from clinray.cohorts.labels import LABEL, Targets
-from clinray.cohorts.splits import SPELLINGS, assign_splits
+from clinray.cohorts.splits import SPELLINGS, hashed_splits, patients_of
 from clinray.cohorts.steps import Step, leave_out
 from clinray.records.results import Results
 from clinray.runtime.errors import UserError
@@ -25,8 +25,7 @@ def with_answers(
     """Only patients of the training split are added, and nothing else changes. An answer takes the
     place of the label that a training example had."""
     rows = _answered(results, task, targets, work)
-    ids = rows["patient_id"]
-    rows["patient"] = ids.fillna(rows["example_id"]) if task.one_note_per_patient else ids
+    rows["patient"] = patients_of(rows) if task.one_note_per_patient else rows["patient_id"]
     leave_out(rows, rows["patient"].isna(), Step.ANSWER_NO_PATIENT)
     held_out = cohort.index[cohort.index["split"] != "train"]
     elsewhere = _splits(rows["patient"].fillna(""), cohort, task) != "train"
@@ -40,12 +39,11 @@ def with_answers(
         added[column] = added[column].fillna(added["example_id"].map(earlier[column]))
     targets.numbers(added)
     log.info("Adding %s of %s reviewed examples.", f"{len(added):,}", f"{len(rows):,}")
+    excluded = pd.concat([cohort.excluded, rows.dropna(subset="left_out")])
     return replace(
         cohort,
         index=cohort.index[~cohort.index["example_id"].isin(added["example_id"])],
-        excluded=pd.concat([cohort.excluded, rows.dropna(subset="left_out")])[
-            list(cohort.excluded)
-        ],
+        excluded=excluded[list(cohort.excluded)],
         reviewed=added,
     )
 
@@ -80,9 +78,9 @@ def _answered(results: Results, task: Task, targets: Targets, work: Location) ->
 
 def _splits(patients: pd.Series, cohort: Cohort, task: Task) -> pd.Series:
     """As in the cohort, or else as the table says of an unlabelled patient, or else by the hash."""
-    hashed = assign_splits(pd.DataFrame({"patient": patients}), task.splits)
+    hashed = hashed_splits(patients, task.splits)
     known = cohort.index.drop_duplicates("patient").set_index("patient")["split"]
     left = cohort.excluded
     named = left["split"].astype("str").str.lower().map(SPELLINGS).dropna() != "train"
-    apart = left["patient_id"].fillna(left["example_id"])[named.index[named]]
+    apart = patients_of(left)[named.index[named]]
     return patients.map(known).fillna(hashed.mask(patients.isin(apart), "test"))

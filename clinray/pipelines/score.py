@@ -12,16 +12,17 @@ import pandas as pd
 from clinray.cohorts.steps import OUTSIDE, Step
 from clinray.decisions.costs import REVIEW
 from clinray.decisions.drift import Shift
+from clinray.models.interface import NO_ANSWER
 from clinray.models.vectors import VectorCache
 from clinray.pipelines import monitoring
-from clinray.pipelines.inference import NO_ANSWER, run_over
+from clinray.pipelines.inference import run_over
 from clinray.pipelines.ledger import FACTS, read_what_changed
 from clinray.pipelines.reading import Reading
 from clinray.pipelines.rejects import record_rejects
 from clinray.records.opening import plain_tables
 from clinray.records.outputs import Output, claim
 from clinray.records.parts import CACHE
-from clinray.records.results import predictions_schema
+from clinray.records.results import predictions_schema, probability_columns
 from clinray.records.times import parse_time
 from clinray.registry.bundle import Bundle
 from clinray.registry.runs import Run, start_run
@@ -110,7 +111,7 @@ class Night:
         scored, needs_review, tokens_encoded = self._add_predictions(due)
         unanswered = f"{NO_ANSWER} They are pending." if scored < len(due) else None
 
-        columns = ["example_id", "target", *(f"p_{name}" for name in self.bundle.classes)]
+        columns = ["example_id", "target", *probability_columns(self.bundle.classes)]
         unchecked = self.predictions.read(columns, after=mark.read_bytes().decode()).to_pandas()
         tonight = index.merge(unchecked[["example_id"]].drop_duplicates())
         shifts = monitoring.find_shifts(self.bundle, tonight, unchecked)

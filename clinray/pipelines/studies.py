@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,7 +21,6 @@ from clinray.reports.population import leak_audit, population_table, subgroups
 from clinray.runtime.progress import log
 
 MOST_ABLATED = 2000
-TOP_TERMS, TOP_CONCEPTS = 8, 12
 
 
 def describe(cohort: Cohort, targets: Targets) -> Study:
@@ -64,40 +62,6 @@ def ablation(
             figures = [macro_auroc(raw[:, t], labels[:, t]) for t in measurable]
             aurocs[", ".join(given)] = float(np.mean(figures))
     return aurocs
-
-
-def top_terms(regression: Sparse, targets: Targets) -> dict[str, dict[str, list[str]]]:
-    """For each class or, with several labels, for each label."""
-    weights = [
-        layers[0][0] - layers[0][0].mean(axis=1, keepdims=True) for layers in regression.layers
-    ]
-    by_label = dict(zip(targets.shown_classes, weights[0].T, strict=True))
-    if len(targets.names) > 1:
-        by_label = {name: w[:, 1] for name, w in zip(targets.names, weights, strict=True)}
-    terms = regression.terms.to_pandas()
-    return {
-        label: {
-            str(kind): rows.query("weight > 0").nlargest(TOP_TERMS, "weight")["term"].tolist()
-            for kind, rows in terms.assign(weight=weight).groupby("kind", sort=False)
-        }
-        for label, weight in by_label.items()
-    }
-
-
-def top_concepts(model: Any, targets: Targets) -> dict[str, list[tuple[str, float, float]]]:
-    """Of a concept model: for each label or, where no class is the positive one, each class."""
-    importance, shares = model.importance()
-    by_label = dict(zip(targets.classes, importance[:, 0].T, strict=True))
-    if targets.two_sided:
-        by_label = dict(zip(targets.names, importance[:, :, 1].T, strict=True))
-    return {
-        label: [
-            (model.concepts[n].statement, float(figures[n]), float(shares[n]))
-            for n in np.argsort(-abs(figures))[:TOP_CONCEPTS]
-            if figures[n]
-        ]
-        for label, figures in by_label.items()
-    }
 
 
 @dataclass(frozen=True, repr=False)

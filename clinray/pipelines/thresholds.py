@@ -12,6 +12,7 @@ from clinray.decisions.policy import Fixed
 from clinray.decisions.scale import as_probabilities, on_own_scale
 from clinray.decisions.search import search_thresholds
 from clinray.pipelines.release import Registered, release
+from clinray.records.cells import NO_AND_YES
 from clinray.records.scores import read_scores
 from clinray.registry.runs import start_run
 from clinray.registry.versions import find_model
@@ -49,7 +50,7 @@ def thresholds(
     if model is not None and scores is None:
         return _for_model(model, costs, limits or {})
     if scores is not None and model is None:
-        prices = Costs.parse(costs, "costs").prices(("0", "1"), two_sided=True)
+        prices = Costs.parse(costs, "costs").prices(NO_AND_YES, two_sided=True)
         return _for_scores(scores, prices, Limits.parse(limits or {}, "limits"))
     raise UserError("Give either a model or --scores FILE.")
 

@@ -7,23 +7,17 @@ from typing import Any
 
 from clinray.cohorts.cohort import Cohort, check_trainable, fingerprint
 from clinray.cohorts.labels import Targets, find_targets
-from clinray.concepts.lists import read_concepts
 from clinray.decisions.cuts import LimitsNotMet
-from clinray.encoder.hub import find_encoder
-from clinray.models.interface import Lesson, Model
+from clinray.models.interface import Lesson, Model, Telling, load_model
 from clinray.models.settings import (
-    READ_ONLY_NOTES,
-    ConceptSettings,
-    HierarchicalSettings,
+    ModelSettings,
     NgramSettings,
 )
-from clinray.models.sparse import Sparse
 from clinray.pipelines import studies
 from clinray.pipelines.checkpoints import checkpoints
-from clinray.pipelines.expand import spelt_out
-from clinray.pipelines.fitting import Fitter, fit
+from clinray.pipelines.fitting import Fitter, fit, spelt_out
+from clinray.pipelines.labelled import read_cohort
 from clinray.pipelines.monitoring import reference_of
-from clinray.pipelines.reading import read_cohort
 from clinray.pipelines.release import Registered, release
 from clinray.pipelines.reviewed import with_answers
 from clinray.records.results import Results
@@ -79,19 +73,18 @@ def train(
                 checkpoints=kept,
                 on_curves=run.log_curves,
             )
-            models, regression = _fit_both(settings, lesson, work)
+            models = _fit_both(settings.model, lesson, work)
             held_out = studies.hold_out(cohort.index.query("split != 'train'"), targets, models)
             held_out.save(work / "bundle" / SCORES)
             findings: dict[str, Any] = {
-                "top_terms": studies.top_terms(regression, targets),
                 "ablation": studies.ablation(
                     models["model"], lesson.inputs, cohort.split("test"), targets
                 ),
                 "repeats": fitter.repeats(),
                 "reference": reference,
             }
-            if isinstance(settings.model, ConceptSettings):
-                findings["concepts"] = studies.top_concepts(models["model"], targets)
+            for model in models.values():
+                findings |= model.findings(targets) if isinstance(model, Telling) else {}
             study = study.model_copy(update=findings)
             remember_patients(run.id, cohort.with_reviewed.query("split != 'test'")["patient"])
             try:
@@ -104,7 +97,7 @@ def train(
 
 def _settled(task: Task, cohort: Cohort, targets: Targets) -> Task:
     """The task with the inputs that the data has, once all that could fail later is checked."""
-    if task.model.kind in READ_ONLY_NOTES and task.recipe.inputs != ("notes",):
+    if task.model.reads_only_notes and task.recipe.inputs != ("notes",):
         raise UserError(
             f"A model of the kind {task.model.kind} reads notes alone. Remove `inputs`."
         )
@@ -116,10 +109,7 @@ def _settled(task: Task, cohort: Cohort, targets: Targets) -> Task:
     for kind in task.inputs or ():
         if kind not in inputs:
             raise UserError(f"No training example has {kind}. Remove it from `inputs`.")
-    if isinstance(task.model, HierarchicalSettings) and "notes" in inputs:
-        find_encoder(task.model.encoder)
-    if isinstance(task.model, ConceptSettings):
-        read_concepts(task.model.concepts)
+    task.model.check(inputs)
 
     sizes = ", ".join(f"{n:,} {split}" for split, n in cohort.index["split"].value_counts().items())
     log.info("Examples: %s. Inputs: %s.%s", sizes, ", ".join(inputs), cohort.tell_left_out())
@@ -152,19 +142,16 @@ def _all_that_decides_the_weights(task: Task, cohort: Cohort, targets: Targets) 
     return repr([task.balance, task.expander, targets, taught, model])
 
 
-def _fit_both(task: Task, lesson: Lesson, work: Location) -> tuple[dict[str, Model], Sparse]:
-    """The model and its baseline, and whichever of them is the logistic regression."""
-    models, regression = {}, work / "bundle" / MODEL
+def _fit_both(settings: ModelSettings, lesson: Lesson, work: Location) -> dict[str, Model]:
+    """The model and its baseline."""
+    models, folder = {}, work / "bundle" / MODEL
     # The baseline goes first: if it cannot be fitted, no long training is wasted.
-    if not isinstance(task.model, NgramSettings):
+    if not settings.is_baseline:
         log.info("Fitting the baseline.")
-        regression = work / "baseline"
-        baseline = NgramSettings(fewest_patients=task.model.fewest_patients)
-        models["baseline"] = fit(baseline, lesson, regression)
-    log.info("Fitting the %s model on %s examples.", task.model.kind, f"{len(lesson.index):,}")
-    models["model"] = fit(task.model, lesson, work / "bundle" / MODEL)
-    if isinstance(task.model, HierarchicalSettings) and task.model.precision == "reduced":
-        from clinray.models.hierarchical import Hierarchical
-
-        models["reduced"] = Hierarchical(work / "bundle" / MODEL, reduced="always")
-    return models, Sparse(regression)
+        baseline = NgramSettings(fewest_patients=settings.fewest_patients)
+        models["baseline"] = fit(baseline, lesson, work / "baseline")
+    log.info("Fitting the %s model on %s examples.", settings.kind, f"{len(lesson.index):,}")
+    models["model"] = fit(settings, lesson, folder)
+    if settings.may_reduce_precision:
+        models["reduced"] = load_model(settings.kind, folder, reduced="always")
+    return models

@@ -1,6 +1,5 @@
 """Records on disk, bucketed by a hash of the patient, so that one task sees all of a patient."""
 
-import json
 import math
 import uuid
 from collections import Counter, defaultdict
@@ -16,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from clinray.records.outputs import MANIFEST
+from clinray.records.outputs import MANIFEST, read_manifest
 from clinray.records.schemas import SCHEMAS
 from clinray.runtime.errors import UserError
 from clinray.runtime.files import Location, locate, open_parquet, publish, sink
@@ -53,18 +52,12 @@ class Records(Settings):
     @classmethod
     def open(cls, folder: Location) -> Self | None:
         """The records in `folder`, if that is what it holds."""
-        if not (folder / MANIFEST).is_file():
+        stored = read_manifest(folder, FORMAT_VERSION)
+        if stored is None or stored.get("job") != "ingest":
             return None
-        try:
-            stored = json.loads((folder / MANIFEST).read_bytes())
-            job, newer = stored["job"], stored["format_version"] > FORMAT_VERSION
-        except (ValueError, KeyError, TypeError):
-            raise UserError(f"{folder / MANIFEST} is damaged. Ingest the source again.") from None
-        if job == "ingest" and newer:
-            raise UserError(f"{folder} was written by a newer clinray. Upgrade to use it.")
-        if job == "ingest" and "parts" not in stored:
+        if "parts" not in stored:
             raise UserError(f"The ingest into {folder} did not finish. Run it again.")
-        return cls.parse(stored, str(folder / MANIFEST)) if job == "ingest" else None
+        return cls.parse(stored, str(folder / MANIFEST))
 
     def save(self, folder: Location) -> None:
         publish(folder / MANIFEST, self.model_dump_json().encode())

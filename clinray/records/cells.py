@@ -10,6 +10,7 @@ from clinray.runtime.errors import UserError
 
 # 'none' and 'unknown' are not here: they make sensible classes.
 BLANKS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n"})
+NO_AND_YES = ("0", "1")  # the classes of a yes-or-no task
 YES_OR_NO = {
     **dict.fromkeys(["1", "true", "t", "yes", "y"], "1"),
     **dict.fromkeys(["0", "false", "f", "no", "n"], "0"),

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from clinray.records.columns import Wanted
+from clinray.records.schemas import DISCHARGE_SUMMARY, STAY_FIELDS
 
 OF_A_STAY = {"patient_id": "subject_id", "admission_id": "hadm_id"}
 
@@ -31,11 +32,10 @@ def _events(kind: str, charted: str, dictionary: str = "d_items", **optional: st
 
 
 def _stays(ethnicity: str) -> MimicFile:
-    same = ["admission_type", "admission_location", "insurance", "marital_status", "religion"]
     return MimicFile(
         "stays",
         {**OF_A_STAY, "admitted": "admittime", "discharged": "dischtime"},
-        {"ethnicity": ethnicity, **{name: name for name in same}},
+        {name: name for name in STAY_FIELDS} | {"ethnicity": ethnicity},
     )
 
 
@@ -92,7 +92,7 @@ FILES = {
             "diagnoses", {**OF_A_STAY, "code": "icd_code", "icd_version": "icd_version"}
         ),
         "prescriptions": MimicFile("orders", {**OF_A_STAY, "time": "starttime", "drug": "drug"}),
-        "discharge": _notes("discharge summary"),
+        "discharge": _notes(DISCHARGE_SUMMARY),
         "radiology": _notes("radiology"),
         "inputevents": _events("input", "starttime"),
         "procedureevents": _events("procedure", "starttime"),

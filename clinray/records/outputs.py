@@ -94,12 +94,12 @@ def claim(folder: Location, owner: Mapping[str, object], lock: str = ".lock") ->
         yield Output(folder, check_lock)
 
 
-def read_manifest(folder: Location) -> dict[str, Any] | None:
+def read_manifest(folder: Location, latest_format: int = FORMAT_VERSION) -> dict[str, Any] | None:
     if not (folder / MANIFEST).is_file():
         return None
     try:
         stored = json.loads((folder / MANIFEST).read_bytes())
-        newer = stored["format_version"] > FORMAT_VERSION
+        newer = stored["format_version"] > latest_format
     except (ValueError, KeyError, TypeError):
         raise UserError(
             f"{folder / MANIFEST} is damaged. Restore it, or use another folder."

@@ -32,12 +32,16 @@ QUEUED = pa.schema(
 REVIEW_LOCK = ".review.lock"  # of those two tables, so that a night's run holds nobody up
 
 
+def probability_columns(classes: Sequence[str]) -> list[str]:
+    return [f"p_{name}" for name in classes]
+
+
 def decision_fields(classes: Sequence[str]) -> list[pa.Field]:
     return [
         pa.field("target", pa.string()),
         pa.field("prediction", pa.string()),
         pa.field("needs_review", pa.bool_()),
-        *(pa.field(f"p_{name}", pa.float64()) for name in classes),
+        *(pa.field(name, pa.float64()) for name in probability_columns(classes)),
     ]
 
 

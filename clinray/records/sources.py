@@ -18,11 +18,9 @@ Files = dict[Location, Stat]
 
 def list_files(source: Location) -> Files:
     """The tables that may hold notes."""
-    if not source.is_dir():
-        if not source.is_file():
-            raise UserError(f"{source} does not exist. Check the path.")
-        return {source: stat(source)}
-    files = visible_files(source)
+    files = files_at(source)
+    if source in files:
+        return files
     # In a folder, a .txt is more likely a read-me than a table.
     formats = {*DELIMITED, *JSON_LINES, *PARQUET} - {".txt"}
     tables = {path: found for path, found in files.items() if format_of(path) in formats}
@@ -52,6 +50,15 @@ def _omop_notes(tables: Files, source: Location) -> Files:
     if notes and len(notes) < len(tables):
         log.info("Reading OMOP's notes, and passing over %d other files.", len(tables) - len(notes))
     return notes
+
+
+def files_at(source: Location) -> Files:
+    """A file, or the visible files under a folder."""
+    if source.is_dir():
+        return visible_files(source)
+    if not source.is_file():
+        raise UserError(f"{source} does not exist. Check the path.")
+    return {source: stat(source)}
 
 
 def visible_files(source: Location) -> Files:

@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from clinray.acronyms.expander import Expander
 from clinray.cohorts.labels import Targets
-from clinray.decisions.costs import REVIEW
+from clinray.decisions.costs import REVIEW, Prices
 from clinray.decisions.policy import Policy
 from clinray.models.expanding import Expanding, Speller
-from clinray.models.interface import Model, model_class
+from clinray.models.interface import Model, load_model
 from clinray.records.results import decision_fields
 from clinray.registry.expanders import ExpanderBundle, ExpanderManifest
 from clinray.registry.sealing import FORMAT_VERSION, MANIFEST, contents_of, read_sealed
@@ -44,9 +44,13 @@ class Manifest(Settings):
         return (self.unchanged_if_reduced or 0) >= FEWEST_UNCHANGED
 
     @property
+    def prices(self) -> Prices:
+        """They are the same for every target."""
+        return next(iter(self.policies.values())).prices
+
+    @property
     def targets(self) -> Targets:
-        two_sided = all(policy.prices.two_sided for policy in self.policies.values())
-        return Targets(tuple(self.policies), self.classes, two_sided)
+        return Targets(tuple(self.policies), self.classes, self.prices.two_sided)
 
 
 @dataclass(frozen=True)
@@ -71,11 +75,11 @@ class Bundle:
 
     def model(self) -> Model:
         task = self.manifest.task
-        model: Model = model_class(task.model.kind)(self.folder / MODEL)
-        if self.manifest.runs_reduced:
-            from clinray.models.hierarchical import Hierarchical
-
-            model = Hierarchical(self.folder / MODEL, reduced="if it pays")
+        model = load_model(
+            task.model.kind,
+            self.folder / MODEL,
+            "if it pays" if self.manifest.runs_reduced else None,
+        )
         return Expanding(model, speller_of(task, self.folder)) if task.expander else model
 
     @property

@@ -104,7 +104,7 @@ def version_of(client: Any, name: str, alias: str | None, version: str | None) -
 
 
 def champions(client: Any, name: str) -> list[str]:
-    """Every version that has been champion, with the present one last."""
+    """The versions that a rollback would return to, and last the present champion."""
     model = _require_model(client, name)
     if CHAMPION not in model.aliases:
         return []

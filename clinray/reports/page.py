@@ -73,10 +73,8 @@ class Report:
         models = [section.model for section in self.sections.values()]
         decisions = np.column_stack([model.decisions for model in models])
         costs = np.column_stack([model.costs(model.decisions) for model in models])
-        reviewed, wrong = (
-            decisions == REVIEW,
-            (decisions != self.test.labels) & (decisions != REVIEW),
-        )
+        reviewed = decisions == REVIEW
+        wrong = (decisions != self.test.labels) & ~reviewed
         return {
             f"{field.replace('_', ' ').capitalize()}: {value}": {
                 "cases": len(rows),

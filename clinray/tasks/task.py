@@ -3,16 +3,17 @@
 import re
 from typing import Any, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import field_validator, model_validator
 
 from clinray.cohorts.labels import LabelSettings
 from clinray.cohorts.recipe import Recipe
+from clinray.cohorts.repeats import Repeats
 from clinray.cohorts.settings import Balance, ExampleSettings
 from clinray.cohorts.splits import SplitSettings
 from clinray.decisions.costs import Costs
 from clinray.decisions.limits import Limits
 from clinray.decisions.policy import Fixed
-from clinray.models.settings import KINDS, READ_ONLY_NOTES, HierarchicalSettings, ModelSettings
+from clinray.models.settings import KINDS, HierarchicalSettings, ModelSettings
 from clinray.records.notes import NoteColumns
 from clinray.runtime.errors import did_you_mean
 from clinray.runtime.settings import Settings
@@ -23,13 +24,6 @@ def checked_name(name: str) -> str:
     if not re.fullmatch(r"\w[\w.-]{0,99}", name, re.ASCII):
         raise ValueError("use letters, digits, '-', '_' and '.', as in t-stage.")
     return name
-
-
-class Repeats(Settings):
-    """Further fits, reported as mean and spread. They do not change the registered model."""
-
-    seeds: int = Field(1, ge=1, le=100)
-    folds: int | None = Field(None, ge=2, le=20)
 
 
 class Task(ExampleSettings):
@@ -69,9 +63,8 @@ class Task(ExampleSettings):
     @classmethod
     def _a_judge_reads_notes(cls, given: Any) -> Any:
         model = given.get("model") if isinstance(given, dict) else None
-        if isinstance(model, dict) and str(model.get("kind")).lower() in READ_ONLY_NOTES:
-            return {"inputs": ["notes"], **given}
-        return given
+        kind = isinstance(model, dict) and KINDS.get(str(model.get("kind")).lower())
+        return {"inputs": ["notes"], **given} if kind and kind.reads_only_notes else given
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:

@@ -1,6 +1,7 @@
 from pydantic import Field
 
 from clinray.encoder.settings import EncoderSettings
+from clinray.runtime.settings import Seed
 
 # These change how a run is carried out and not what it learns, so it resumes across them.
 LOGISTICS = {"workers", "checkpoint_seconds"}
@@ -22,7 +23,7 @@ class TrainingSettings(EncoderSettings):
     dropout: float = Field(0.1, ge=0, lt=1)
     # Epochs without a better validation loss before training stops.
     patience: int = Field(2, ge=1)
-    seed: int = Field(0, ge=0, lt=2**31)
+    seed: Seed = 0
     # Unset: one for each GPU or, where there is none, for each node.
     workers: int | None = Field(None, ge=1)
     checkpoint_seconds: float = Field(300, ge=0)
