@@ -4,12 +4,15 @@ the MLflow model, on a small and a large input, beside its peers, with peak memo
     python benchmarks/speed.py NOTES ARCHIVES SENSES --work FOLDER [--only embed] [--size small]
 
 NOTES is a table of notes, ARCHIVES a folder of PubMed Central's, and SENSES an inventory. Inputs
-and models are made in FOLDER once. The peer of `mine` needs pubmed_parser and abbreviations.
+and models are made in FOLDER once. Some peers run only if installed:
+
+    pip install polars duckdb pubmed_parser abbreviations pyab3p
 """
 
 import io
 import os
 import re
+import shutil
 import tarfile
 import uuid
 from collections.abc import Iterator
@@ -28,9 +31,11 @@ import clinray
 from clinray.concepts.lists import starter_lists
 from clinray.registry.store import tracking_uri
 from clinray.tasks.files import load_task
+from clinray.training.settings import TrainingSettings
 
 # Small and large: notes, or for `mine` copies of the articles, or for `thresholds` cases.
 SIZES = {
+    "ingest": (200_000, 2_000_000),
     "cohort": (200_000, 2_000_000),
     "mine": (1, 10),
     "expand": (10, 1000),
@@ -70,33 +75,42 @@ class Bench:
     work: Path
     encoder: str
 
-    def cohort(self, notes: int) -> Contenders:
-        mimic, records = self.work / f"mimic-{notes}", self.out
-        if not mimic.exists():
-            clinray.synth(
-                mimic, format="mimic3", patients=round(notes / NOTES_A_PATIENT), **HOSPITAL
-            )
-        cohort = command("cohort", COHORT, "--out", self.out, "--data")
+    def ingest(self, notes: int) -> Contenders:
+        mimic = self._mimic(notes)
         return {
-            "cohort": [[*cohort, mimic]],
+            "ingest": [command("ingest", mimic, "--out", self.out)],
+            "in Python": [function("ingest", mimic, self.out)],
+            **{
+                f"{name}, CSV to Parquet": [[PEERS / "ingesting.py", mimic, self.out, name]]
+                for name in filter(find_spec, ["pandas", "duckdb", "polars"])
+            },
+        }
+
+    def cohort(self, notes: int) -> Contenders:
+        mimic, drugs = self._mimic(notes), load_task(COHORT).label.drugs
+        return {
+            "cohort": [command("cohort", COHORT, "--data", mimic, "--out", self.out)],
             "in Python": [function("cohort", COHORT, mimic, self.out)],
-            "ingest, then cohort": [command("ingest", mimic, "--out", records), [*cohort, records]],
-            "pandas": [[PEERS / "cohort.py", mimic, self.out, *load_task(COHORT).label.drugs]],
+            **{
+                name: [[PEERS / f"cohort_{name}.py", mimic, self.out, *drugs]]
+                for name in filter(find_spec, ["pandas", "polars"])
+            },
         }
 
     def mine(self, copies: int) -> Contenders:
         corpus = self.archives if copies == 1 else self._one_archive(copies)
         mine = command("acronyms", "mine", corpus, "--out", self.out)
         pinned = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); "
-        contenders = {
+        return {
+            "acronyms mine": [mine],
             "in Python, on one core": [
                 ["-c", pinned + function("acronyms_mine", corpus, self.out)[1]]
             ],
-            "acronyms mine, on every core": [mine],
+            **{
+                f"pubmed_parser with {finder}": [[PEERS / "mining.py", corpus, finder]]
+                for finder in filter(find_spec, ["abbreviations", "pyab3p"])
+            },
         }
-        if find_spec("pubmed_parser"):
-            contenders["pubmed_parser with Schwartz and Hearst's"] = [[PEERS / "mining.py", corpus]]
-        return contenders
 
     def expand(self, count: int) -> Contenders:
         notes, model = self._notes(count), self._expander()
@@ -146,13 +160,9 @@ class Bench:
         }
 
     def thresholds(self, count: int) -> Contenders:
-        file, chances = (
-            self.work / f"scores-{count}.parquet",
-            np.random.default_rng(0).random((2, count)),
-        )
-        pd.DataFrame({"score": chances[0] ** 2, "label": 1 * (chances[1] < chances[0])}).to_parquet(
-            file
-        )
+        truth, luck = np.random.default_rng(0).random((2, count))
+        cases = pd.DataFrame({"score": truth**2, "label": 1 * (luck < truth)})
+        cases.to_parquet(file := self.work / f"scores-{count}.parquet")
         costs = {"false_positive": 10, "false_negative": 5, "review": 1}
         options = [f"--{name.replace('_', '-')}={cost}" for name, cost in costs.items()]
         return {
@@ -162,20 +172,37 @@ class Bench:
         }
 
     def score(self, count: int) -> Contenders:
-        """Its peers are those of `embed`."""
-        notes, model = self._notes(count), "speed/1"
-        if not (self.work / "home/reports/speed").exists():
-            clinray.train(self._task(), self._labelled(SIZES["train"][0]))
+        """Its peers only encode the same chunks."""
+        notes, model, reduced = self._notes(count), self._model("mixed"), self._model("reduced")
+        peer = [PEERS / "encoding.py", notes, self.encoder, self.out]
         return {
             "score": [command("score", model, "--data", notes, "--out", self.out)],
             "in Python": [function("score", model, notes, self.out)],
             "the MLflow model": [["-c", MLFLOW, model, notes, self.out]],
+            "in reduced precision": [command("score", reduced, "--data", notes, "--out", self.out)],
+            "transformers, padded": [[*peer, "stock", TrainingSettings.usual_chunk_tokens]],
+            "transformers, sorted by length": [
+                [*peer, "careful", TrainingSettings.usual_chunk_tokens]
+            ],
         }
 
     @property
     def out(self) -> Path:
         """A new place each time."""
+        (self.work / "results").mkdir(exist_ok=True)
         return self.work / "results" / uuid.uuid4().hex
+
+    def _mimic(self, notes: int) -> Path:
+        if not (folder := self.work / f"mimic-{notes}").exists():
+            patients = round(notes / NOTES_A_PATIENT)
+            clinray.synth(folder, format="mimic3", patients=patients, **HOSPITAL)
+        return folder
+
+    def _model(self, precision: str) -> str:
+        if not (self.work / "home/reports" / precision).exists():
+            changes = {"name": precision, "model.precision": precision}
+            clinray.train(self._task(), self._labelled(SIZES["train"][0]), set=changes)
+        return f"{precision}/1"
 
     def _notes(self, count: int) -> Path:
         sample_notes(self.source, count).to_parquet(file := self.work / f"notes-{count}.parquet")
@@ -240,7 +267,7 @@ def main(
 ) -> None:
     """A size is small, large or a number."""
     work = work.absolute()
-    (work / "results").mkdir(parents=True, exist_ok=True)
+    work.mkdir(parents=True, exist_ok=True)
     os.environ["CLINRAY_HOME"] = str(work / "home")
     os.environ["MLFLOW_TRACKING_URI"] = tracking_uri()
     bench = Bench(notes, archives, senses, work, encoder)
@@ -248,6 +275,7 @@ def main(
         named = dict(zip(["small", "large"], SIZES[feature], strict=True))
         for count in (int(named.get(name, name)) for name in size or named):
             compare(f"{feature}: {count:,}", getattr(bench, feature)(count))
+            shutil.rmtree(work / "results")
 
 
 if __name__ == "__main__":

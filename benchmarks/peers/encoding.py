@@ -2,7 +2,7 @@
 
 As a program, it is the peer of `embed`, `score` and `train`. `ray` is the careful loop on Ray Data.
 
-    python benchmarks/peers/encoding.py NOTES.parquet ENCODER OUT stock|careful|ray|train
+    python benchmarks/peers/encoding.py NOTES.parquet ENCODER OUT stock|careful|ray|train [TOKENS]
 """
 
 import sys
@@ -43,8 +43,10 @@ def first_vectors(tokenizer: Any, model: Any, chunks: list[list[int]]) -> torch.
     return model(**padded).last_hidden_state[:, 0]
 
 
-def embed(tokenizer: Any, model: Any, texts: list[str], careful: bool) -> np.ndarray:
-    return mean_vectors(tokenizer, model, *cut(tokenizer, texts), careful).to_numpy()
+def embed(
+    tokenizer: Any, model: Any, texts: list[str], careful: bool, length: int = CHUNK_TOKENS
+) -> np.ndarray:
+    return mean_vectors(tokenizer, model, *cut(tokenizer, texts, length), careful).to_numpy()
 
 
 def mean_vectors(
@@ -112,12 +114,14 @@ def train(notes: pd.DataFrame, name: str) -> None:
 
 
 if __name__ == "__main__":
-    source, name, out, kind = sys.argv[1:]
+    source, name, out, kind, *length = sys.argv[1:]
     if kind == "ray":
         embed_on_ray(source, name, out)
     elif kind == "train":
         train(pd.read_parquet(source).query("split == 'train'"), name)
     else:
         notes = pd.read_parquet(source)
-        embeddings = embed(*load(name), notes["text"].tolist(), careful=kind == "careful")
+        embeddings = embed(
+            *load(name), notes["text"].tolist(), kind == "careful", *map(int, length)
+        )
         notes[["note_id"]].assign(embedding=list(embeddings)).to_parquet(out)

@@ -1,19 +1,12 @@
 """The cohort of `opioid-prescription` from MIMIC-III, as a careful user of pandas would write it.
 
-python benchmarks/peers/cohort.py MIMIC OUT.parquet DRUG...
+python benchmarks/peers/cohort_pandas.py MIMIC OUT.parquet DRUG...
 """
 
 import sys
 
 import pandas as pd
-
-EVENTS = {
-    "LABEVENTS": ("lab", "CHARTTIME", "FLAG"),
-    "INPUTEVENTS_CV": ("input", "CHARTTIME", "STORETIME"),
-    "INPUTEVENTS_MV": ("input", "STARTTIME", "STORETIME"),
-    "OUTPUTEVENTS": ("output", "CHARTTIME", "STORETIME"),
-    "PROCEDUREEVENTS_MV": ("procedure", "STARTTIME", "STORETIME"),
-}
+from mimic import EVENTS
 
 
 def main(folder: str, out: str, *drugs: str) -> None:
