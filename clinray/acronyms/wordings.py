@@ -55,11 +55,8 @@ def _same_word(one: str, other: str) -> bool:
 
 @lru_cache(maxsize=2**16)
 def _stems(key: str) -> list[str]:
-    return [
-        SPELT.get(word) or stem(word)
-        for word in key.split()
-        if word not in SMALL_WORDS - {"a", "s"}
-    ]
+    words = (word for word in key.split() if word not in SMALL_WORDS or len(word) == 1)
+    return [SPELT.get(word) or stem(word) or word for word in words]  # the stem of "s" is empty
 
 
 @lru_cache(maxsize=2**18)
