@@ -61,7 +61,7 @@ def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
 
 def pack_tokens(device: torch.device) -> int:
     """Tokens in one forward pass: enough to fill a GPU, or few enough for a CPU's cache."""
-    return 65_536 if device.type == "cuda" else 2_048
+    return 65_536 if device.type == "cuda" else 1_024
 
 
 def training_tokens(device: torch.device, bytes_a_token: int) -> int:

@@ -131,11 +131,6 @@ class Converter:
                 pc.ascii_is_decimal(cells).fill_null(True), cells, pa.scalar("?", TEXT)
             )
 
-        if (
-            name in self.batch.column_names
-            and pc.all(pc.ascii_is_decimal(self.batch[name])).as_py()
-        ):
-            return self.batch[name].combine_chunks()
         numbers = self._distinct(name, clean)
         spelt = self.spec.wanted.spelling(name)
         self._refuse(pc.equal(numbers, "?"), f"the {spelt} is not a plain whole number")
