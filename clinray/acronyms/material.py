@@ -56,12 +56,11 @@ class Inventory:
 
     @classmethod
     def read(cls, settings: ExpanderSettings, mined: Location, files: Sequence[PathLike]) -> Self:
-        if (read_manifest(mined) or {}).get("job") != "mine" or not (
-            mined / "senses.csv"
-        ).is_file():
+        listed = mined / "senses.csv"
+        if (read_manifest(mined) or {}).get("job") != "mine" or not listed.is_file():
             raise UserError(f"{mined} holds no mined senses. Give the --out of `acronyms mine`.")
         supplied = [read_supplied(locate(file)) for file in files]
-        found = read_senses(mined / "senses.csv").nlargest(settings.most_senses, "frequency")
+        found = read_senses(listed).nlargest(settings.most_senses, "frequency")
         if found.empty and not supplied:
             raise UserError(f"{mined} has no senses. Mine more articles, or add --senses FILE.")
         contexts, passages = _read_contexts(settings, mined / "contexts", found)

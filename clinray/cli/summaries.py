@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from clinray.acronyms.gold import Measured
     from clinray.pipelines.annotate import Annotated
-    from clinray.pipelines.answers import Audit, Current, Imported
+    from clinray.pipelines.answers import Current, Imported
     from clinray.pipelines.cohort import Built
     from clinray.pipelines.definitions import Defined
     from clinray.pipelines.demo import Demo
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from clinray.pipelines.synth import Synthesized
     from clinray.pipelines.tasks import Listed
     from clinray.pipelines.thresholds import Searched
+    from clinray.reports.audits import Audit
 
 
 def synthesized(result: Synthesized) -> str:

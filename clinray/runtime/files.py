@@ -114,7 +114,8 @@ def open_parquet(file: Location) -> pq.ParquetFile:
 
 def parquet_bytes(table: pa.Table) -> bytes:
     content = pa.BufferOutputStream()
-    pq.write_table(table, content)
+    # With a larger dictionary, Parquet spends most of its time finding that vectors do not repeat.
+    pq.write_table(table, content, dictionary_pagesize_limit=2**16)
     return content.getvalue().to_pybytes()
 
 
