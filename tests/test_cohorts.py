@@ -1,4 +1,5 @@
 import re
+from contextlib import nullcontext
 
 import pandas as pd
 import pytest
@@ -8,7 +9,7 @@ from synthetic import synthetic_notes
 
 import clinray
 from clinray import UserError
-from clinray.cohorts.cohort import check_trainable, fingerprint
+from clinray.cohorts.cohort import Cohort, check_trainable, fingerprint, refuse_strays
 from clinray.cohorts.labels import LabelSettings, Targets, find_targets
 from clinray.cohorts.sampling import sample
 from clinray.cohorts.settings import Balance
@@ -237,3 +238,60 @@ def test_two_patients_notes_never_join(cohort_of, admissions, message):
 def test_text_is_never_taken_for_several_labels(cohort_of, labelled):
     with pytest.raises(UserError, match="too few or too many"):
         cohort_of(labelled[:30], label={"column": "text", "separator": "|"})
+
+
+@pytest.mark.parametrize(
+    ("header", "changes"), [("DocID", {}), ("note_id", {}), ("Doc", {"label__key_column": "Doc"})]
+)
+def test_a_file_of_labels_may_name_its_ids_as_the_hospital_does(
+    cohort_of, labelled, save, header, changes
+):
+    labels = save(
+        labelled[["note_id", "heart_failure"]].rename(columns={"note_id": header}), "l.csv"
+    )
+    notes = labelled.drop(columns="heart_failure").rename(columns={"note_id": "DocID"})
+    cohort = cohort_of(notes, label__file=labels, columns__note_id="DocID", **changes)
+    assert cohort.counts() == cohort_of(labelled).counts()
+
+
+def test_labels_are_not_lost_with_some_leading_zeros(cohort_of, labelled, save):
+    numbered = labelled.assign(note_id=range(len(labelled)))
+    padded = numbered.assign(note_id=numbered["note_id"].map("{:03}".format))
+    with pytest.raises(
+        UserError, match=r"row 3 \(and 98 more\): this note_id has lost its leading"
+    ):
+        cohort_of(padded, label__file=save(numbered, "labels.csv"))
+
+
+def test_a_few_stray_cells_do_not_make_a_third_class(task_file, labelled, save):
+    words = labelled["heart_failure"].map({0: "No", 1: "Yes"})
+    strays = labelled.assign(heart_failure=words.mask(labelled.index < 3, "unknown"))
+    with pytest.raises(UserError, match="is yes or no but for 3 examples, which have 'unknown'"):
+        clinray.train(task_file("strays"), save(strays))
+
+
+@pytest.mark.parametrize(
+    ("cells", "stray"),
+    [
+        ({"1": 50, "0": 50, "?": 2}, True),
+        ({"yes": 50, "no": 40, "unknown": 10}, False),
+        ({"0": 50, "1": 50, "2": 2}, False),
+        ({"no": 50, "mild": 50, "severe": 2}, False),
+    ],
+)
+def test_which_rare_classes_are_strays(cells, stray):
+    labels = [name for name, count in cells.items() for _ in range(count)]
+    cohort = Cohort(pd.DataFrame({"label:y": labels}), pd.DataFrame())
+    with pytest.raises(UserError) if stray else nullcontext():
+        assert refuse_strays(cohort, Targets(("y",), tuple(cells), False)) is None
+
+
+@pytest.mark.parametrize(("order", "month"), [("day_first", 2), ("Month_first", 1)])
+def test_the_order_of_day_and_month_can_be_said(save, task_file, tmp_path, order, month):
+    notes = save("note_id,patient_id,time,text,heart_failure\n1,p,01/02/2026 08:00,Seen.,1")
+    with pytest.raises(UserError, match=r"columns\.dates"):
+        clinray.cohort(task_file("t"), notes, tmp_path / "out")
+    records = clinray.ingest(notes, tmp_path / "records", columns={"dates": order}).records
+    for source, changes in ((notes, {"columns.dates": order}), (records, {})):
+        built = clinray.cohort(task_file("t"), source, tmp_path / "out", set=changes)
+        assert pd.read_parquet(built.folder / "examples")["prediction_time"][0].month == month

@@ -302,7 +302,7 @@ def test_a_concept_model_from_training_to_a_correction(save, task_file, tmp_path
 
     queue = pd.read_csv(clinray.review_export(tmp_path / "scored", file, tmp_path / "q.csv").queue)
     shown = queue.set_index("example_id").loc["2-0", "passages"]
-    assert shown.startswith("For 1 (+") and 'ascites. [yes] "Tense ascites."' in shown
+    assert shown.startswith("For yes (+") and 'ascites. [yes] "Tense ascites."' in shown
 
     ran = cli(
         "explain", "liver/1", "--data", file, "--id", "2-0", "--correct", "ascites=No", "--json"

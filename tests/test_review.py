@@ -70,7 +70,7 @@ def test_the_queue_is_the_unsure_cases_most_valuable_first(desk):
     notes = desk.notes.set_index("note_id")["text"]
     assert queue["text"].tolist() == notes[queue["example_id"]].tolist()
     for passages, text in zip(queue["passages"], queue["text"], strict=True):
-        assert all(re.sub("^(For|Against) 1: ", "", line) in text for line in passages.split("\n"))
+        assert all(re.sub("^(For|Against) yes: ", "", line) in text for line in passages.split("\n"))
     assert queue["passages"].str.contains("|".join([*SIGNS, "hernia"])).mean() > 0.7  # by luck, 0.4
     assert stat.S_IMODE(desk.exported.queue.stat().st_mode) == 0o600
     assert desk.export(audit=0, limit=3)["case"].equals(queue["case"][:3])
@@ -138,7 +138,7 @@ def test_answers_come_back_as_people_save_them(desk, form):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda q: q.assign(answer=["1", "zqtext", "0"]), "row 3: the answer is none of: 0, 1"),
+        (lambda q: q.assign(answer=["1", "zqtext", "0"]), "row 3: the answer is none of: no, yes"),
         (lambda q: q.assign(case=[*q["case"][:2], "k0"]), "row 4: this case is not in"),
         (lambda q: pd.concat([q.assign(answer="1"), q.assign(answer="0")]), "another answer in"),
         (lambda q: q.drop(columns="case"), "no column 'case'"),
@@ -265,3 +265,14 @@ def test_one_label_of_several_can_be_answered_and_taught(hospitals, tmp_path):
     )
     assert find_model(f"{first.name}/2", tmp_path).bundle.manifest.study.reviewed > 100
     assert second.metrics["test_auroc"] > 0.6
+
+
+def test_current_marks_a_result_whose_note_was_rejected_later(desk):
+    emptied = desk.notes.assign(text=desk.notes["text"].mask(desk.notes.index == 0, ""))
+    desk.night(pd.concat([emptied, emptied[:1].assign(note_id="never written")]))
+    marked = desk.current()["later_rejected"].dropna().to_dict()
+    assert marked == {emptied["note_id"][0]: "empty note"}
+    result = clinray.current(desk.scored, desk.folder / "now.csv")
+    assert (result.later_rejected, result.never_scored) == (1, 1)
+    desk.night(emptied.assign(text=emptied["text"].replace("", "Written again.")))
+    assert desk.current()["later_rejected"].isna().all()

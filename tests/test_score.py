@@ -171,3 +171,10 @@ def test_a_killed_run_keeps_its_parts_and_the_next_completes_it(
     assert counts(result) == {"scored": len(notes) - kept, "skipped": kept}
     assert by_id(result).index.tolist() == sorted(notes["note_id"])
     assert not list(home.glob("work/run-*"))
+
+
+def test_since_reads_dates_in_the_order_given(ngram, save, tmp_path):
+    notes = save("note_id,time,text\na,01/02/2026,Seen.\nb,02/01/2026,Well.")
+    options = {"since": "2026-01-15", "columns": {"dates": "day_first"}}
+    scored = clinray.score("words/1", notes, tmp_path / "out", **options)
+    assert pd.read_parquet(scored.predictions)["example_id"].tolist() == ["a"]

@@ -127,9 +127,9 @@ def test_a_nul_does_not_end_the_note(read, save):
 
 MISTAKES = {
     "no column 'text'. Did you mean 'txt'": ("a.csv", CSV.replace("text", "txt", 1)),
-    "no column 'note_id' or 'text'. Rename": ("a.csv", "1,secret\n2,secret\n"),
+    "no column 'note_id', and no 'text'. Rename": ("a.csv", "1,secret\n2,secret\n"),
     "no column 'text'.*columns are: note_id, body": ("a.jsonl", '{"note_id": 1, "body": "secret"}'),
-    "no column 'note_id' or 'text'": ("empty.csv", ""),
+    "no column 'note_id', and no 'text'": ("empty.csv", ""),
     "two columns named": ("a.csv", "note_id,text,TEXT\n1,secret,secret\n"),
     r"row 4: duplicate note_id.*row 2\.": ("a.csv", "note_id,text\nsecret,a\n2,b\nsecret,c\n"),
     "row 3: no note_id": ("a.csv", "note_id,text\n1,a\n,secret\n"),
@@ -138,7 +138,7 @@ MISTAKES = {
     "row 3: 4 cells": ("a.csv", "note_id,text,comment\n1,a,\n2,secret, unquoted,\n"),
     "row 2: 3 cells where": ("a.csv", "note_id,text,\n1,secret, unquoted\n"),
     "no column 'note_id'. Rename": ("a.csv", 'ID,BODY\n1,"a\nsecret, text, more"\n'),
-    "no column 'note_id' or 'text'. R": ("a.jsonl", '{"secret778812": "a"}'),
+    "no column 'note_id', and no 'text'. R": ("a.jsonl", '{"secret778812": "a"}'),
     r"patient_id=\*/a.csv, row 2": ("patient_id=secret/a.csv", "note_id,text\n,a\n"),
     "row 2: 3 cells": ("a.csv", "note_id,text\n1,secret, unquoted\n"),
     "row 2: a quote is out of place": ("a.tsv", 'note_id\ttext\n1\t"secret\n2\tb "c" d\n'),

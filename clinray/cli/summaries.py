@@ -66,9 +66,9 @@ def registered(result: Registered) -> str:
     several = len(result.thresholds) > 1
     rules = [f"{name}: " * several + _rule(**rule) for name, rule in result.thresholds.items()]
     lines = [f"Registered {result.name}, version {result.version}.", *rules, reported(result)]
-    return "\n".join(
-        [*lines, f"Next:   {_program('clinray')} promote {result.name} {result.version}"]
-    )
+    promote = f"{_program('clinray')} promote {result.name} {result.version}"
+    gate = " --data LABELLED    # to compare it with any champion" * (result.version != "1")
+    return "\n".join([*lines, f"If the report satisfies you: {promote}{gate}"])
 
 
 def explained(result: Explained) -> str:
@@ -85,8 +85,8 @@ def explained(result: Explained) -> str:
 
 
 def _called(one: Explanation) -> str:
-    called = "needs review" if one.prediction is None else f"called {one.prediction}"
-    return f"{called}. The probability of {one.about} is {one.probability:.1%}."
+    called = "needs review" if one.prediction is None else f"called '{one.prediction}'"
+    return f"{called}. The probability of '{one.about}' is {one.probability:.1%}."
 
 
 def searched(result: Registered | Searched) -> str:
@@ -118,6 +118,10 @@ def scored(result: Scored) -> str:
         f"Scored {result.scored:,} with {result.model}/{result.version}; "
         f"{result.needs_review:,} need review.{_counts(others | {'rejected': result.rejected})}\n"
         f"Predictions: {result.predictions}"
+        + f"\nRejected, with reasons: {result.predictions.parent / 'rejected'}"
+        * bool(result.rejected)
+        + "\nTo redo what another version scored, add --rescore."
+        * (result.skipped > result.scored == 0)
     )
 
 
@@ -235,7 +239,13 @@ def imported(result: Imported) -> str:
 
 def current(result: Current) -> str:
     counts = f"{result.answered:,} answered by people, {result.needs_review:,} waiting for review"
-    lines = [f"{result.rows:,} results: {counts}.", *_audits(result.audits)]
+    others = _counts(
+        {
+            "rejected on a later night": result.later_rejected,
+            "rejected, with no result": result.never_scored,
+        }
+    )
+    lines = [f"{result.rows:,} results: {counts}.{others}", *_audits(result.audits)]
     return "\n".join([*lines, f"Results: {result.file}"])
 
 
@@ -290,9 +300,9 @@ def _rule(lower: float | None, upper: float | None) -> str:
 
 def _test_results(metrics: dict[str, float]) -> str:
     costs = [metrics[f"test_{name}"] for name in ("cost", "review_share", "cost_without_review")]
-    baseline = (
-        f" (baseline: {metrics['baseline_auroc']:.3f})" if "baseline_auroc" in metrics else ""
-    )
+    # A model on n-grams is its own baseline.
+    differs = metrics.get("baseline_brier", metrics["test_brier"]) != metrics["test_brier"]
+    baseline = f" (baseline: {metrics['baseline_auroc']:.3f})" if differs else ""
     return f"Test AUROC {metrics['test_auroc']:.3f}{baseline}. {_costs(*costs)}"
 
 

@@ -10,12 +10,13 @@ import pandas as pd
 
 from clinray.cohorts.labels import LABEL, Targets, label_columns
 from clinray.cohorts.splits import SPLITS, SplitSettings, assign_splits, patients_of
-from clinray.cohorts.steps import Step, count_steps, leave_out
+from clinray.cohorts.steps import Step, count_steps, leave_out, tell_steps
 from clinray.decisions.candidates import FEWEST_CASES, FEWEST_OF_A_CLASS, can_calibrate
-from clinray.records.cells import refuse_any
+from clinray.records.cells import NO_AND_YES, YES_OR_NO, refuse_any
 from clinray.runtime.errors import UserError
 
 UNMATCHED = "label rows that match nothing"
+STRAY_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -86,8 +87,7 @@ class Cohort:
         }
 
     def tell_left_out(self) -> str:
-        reasons = ", ".join(f"{reason} ({count:,})" for reason, count in self.left_out.items())
-        return f" Left out: {reasons}." if reasons else ""
+        return tell_steps(self.left_out)
 
 
 def fingerprint(index: pd.DataFrame) -> str:
@@ -95,6 +95,21 @@ def fingerprint(index: pd.DataFrame) -> str:
     patients = pd.factorize(index["patient"])[0]
     facts = index[["input_hash", *label_columns(index), "split"]].assign(patient=patients)
     return hashlib.sha256(facts.to_csv(index=False).encode()).hexdigest()[:16]
+
+
+def refuse_strays(cohort: Cohort, targets: Targets) -> None:
+    """A few cells such as "unknown" would turn yes and no into two classes among three, and the
+    costs of the two mistakes into one."""
+    answers = {name: YES_OR_NO.get(name.lower()) for name in targets.classes}
+    strays = [name for name, answer in answers.items() if answer is None]
+    if set(answers.values()) == {*NO_AND_YES, None} and not all(map(str.isdigit, answers)):
+        count = cohort.index[LABEL + targets.names[0]].isin(strays).sum()
+        if count < STRAY_SHARE * len(cohort.index):
+            raise UserError(
+                f"'{targets.names[0]}' is yes or no but for {count:,} examples, which have "
+                f"{' or '.join(map(repr, strays))}. Empty those cells, which leaves them out. To "
+                "learn so rare a class, give its costs in costs.matrix."
+            )
 
 
 def check_trainable(cohort: Cohort, targets: Targets, splits: SplitSettings) -> None:

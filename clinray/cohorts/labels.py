@@ -35,6 +35,7 @@ class LabelSettings(Settings):
 
     file: str | None = None
     key: Literal["note_id", "admission_id", "hadm_id", "patient_id", "subject_id"] | None = None
+    key_column: str | None = None  # the file's own name for that
     separator: str | None = None  # between several labels in one cell
     only: tuple[str, ...] = ()  # of those
     otherwise: str | None = None  # the class of a stay in none of the classes

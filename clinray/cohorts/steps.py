@@ -64,3 +64,8 @@ def leave_out(rows: pd.DataFrame, failing: pd.Series | np.ndarray, step: Step) -
 def count_steps(left_out: pd.Series) -> dict[str, int]:
     counts = left_out.value_counts()
     return {step.value: int(counts[step]) for step in Step if step in counts}
+
+
+def tell_steps(counts: dict[str, int]) -> str:
+    reasons = ", ".join(f"{reason} ({count:,})" for reason, count in counts.items())
+    return f" Left out: {reasons}." if reasons else ""

@@ -38,12 +38,16 @@ def from_catalogue(settings: LabelSettings, catalogue: pd.DataFrame, key: str) -
     )
 
 
-def from_file(settings: LabelSettings, keys: pd.Series, key: str) -> tuple[pd.DataFrame, int]:
-    """The labels for `keys`, and how many of the file's rows match none of them."""
+def from_file(
+    settings: LabelSettings, keys: pd.Series, key: str, in_notes: str
+) -> tuple[pd.DataFrame, int]:
+    """The labels for `keys`, and how many of the file's rows match none of them. `in_notes` is the
+    notes' own name for the key."""
     assert settings.file is not None
     names = label_names(settings)
-    cure = "Check label.key and label.column in the task file."
-    wanted = Wanted((key, *names), (), {key: settings.key or key, **names}, cure)
+    cure = "Check label.column in the task file, or name the column of ids as label.key_column."
+    renamed = {key: settings.key_column or settings.key or key, **names}
+    wanted = Wanted((key, *names), (), renamed, cure, not settings.key_column, {key: (in_notes,)})
     rows = read_whole(locate(settings.file), wanted).to_pandas().assign(file=settings.file)
     rows = rows.assign(
         key=(trimmed if key == "note_id" else shared_ids)(rows[key]),
@@ -55,6 +59,12 @@ def from_file(settings: LabelSettings, keys: pd.Series, key: str) -> tuple[pd.Da
             f"No {key} in {settings.file} is in the data. Check label.key, and that both write "
             "their ids alike, leading zeros included."
         )
+    unlabelled = keys[~keys.isin(rows["key"].dropna().unique())].dropna().str.lstrip("0")
+    refuse_any(
+        rows,
+        ~matched & rows["key"].isin(unlabelled.unique()),
+        f"this {key} has lost its leading zeros, as a spreadsheet does. Export the ids as text.",
+    )
     labels = _one_each(rows, "key", list(names), key).reindex(keys).set_axis(keys.index)
     return labels, int((~matched).sum())
 

@@ -26,7 +26,7 @@ def find_encoder(name: str) -> Location:
         raise UserError(
             f"Cannot download the encoder '{name}' ({type(error).__name__}). Check its name, the "
             "connection to huggingface.co and, for a private model, HF_TOKEN. With no internet, "
-            "copy the model's folder here and give its path as the encoder."
+            "copy the model's folder here and give its path as `encoder`."
         ) from None
 
 

@@ -12,7 +12,7 @@ from clinray.concepts.verdicts import Failure
 from clinray.encoder.pace import CHARACTERS_A_TOKEN, Pace
 from clinray.models.interface import Lesson
 from clinray.models.settings import AskSettings
-from clinray.records.cells import NO_AND_YES
+from clinray.records.cells import in_words
 from clinray.runtime.files import Location
 from clinray.runtime.progress import log
 
@@ -35,7 +35,7 @@ class Asking:
     def fit(settings: AskSettings, lesson: Lesson, folder: Location) -> None:
         """There is nothing to learn."""
         targets = lesson.targets
-        choices = ("no", "yes") if targets.classes == NO_AND_YES else targets.classes
+        choices = in_words(targets.classes)
         config = {"settings": settings.model_dump(), "targets": targets.names, "choices": choices}
         folder.mkdir(parents=True)
         (folder / CONFIG).write_bytes(json.dumps(config).encode())

@@ -31,10 +31,14 @@ class Imported:
 
 @dataclass(frozen=True)
 class Current:
+    """`never_scored` counts the examples that were only ever rejected, and so have no row."""
+
     file: Location
     rows: int
     answered: int
     needs_review: int
+    later_rejected: int
+    never_scored: int
     audits: dict[str, Audit]
 
 
@@ -71,15 +75,25 @@ def current(scored: PathLike, out: PathLike) -> Current:
     rows = results.latest().sort_values(["example_id", "target"])
     answer, decided = rows.pop("answer"), rows["prediction"].notna()
     by = pd.Series(np.where(answer.notna(), "person", "model"), rows.index, "str")
+    rejected = results.rejected()
+    last = rejected.reindex(rows["example_id"]).set_axis(rows.index)
     rows = rows.assign(
         model_prediction=rows["prediction"],
         prediction=answer.fillna(rows["prediction"]),
         needs_review=rows["needs_review"] & answer.isna(),
         decided_by=by.where(answer.notna() | decided),
+        later_rejected=last["reason"].where(last["rejected_at"] > rows["scored_at"]),
     )
     if file.suffix.lower() == ".parquet":
         publish(file, parquet_bytes(pa.Table.from_pandas(rows, preserve_index=False)))
     else:
         publish(file, sheet_bytes(rows, file))
-    waiting = int(rows["needs_review"].sum())
-    return Current(file, len(rows), int(answer.count()), waiting, audits_of(results))
+    return Current(
+        file=file,
+        rows=len(rows),
+        answered=int(answer.count()),
+        needs_review=int(rows["needs_review"].sum()),
+        later_rejected=int(rows["later_rejected"].count()),
+        never_scored=len(rejected) - rows["example_id"][last["reason"].notna()].nunique(),
+        audits=audits_of(results),
+    )

@@ -19,8 +19,8 @@ from clinray.runtime.reach import require_shared
 from clinray.tasks.task import Task
 
 CURE = (
-    "Rename the column, or name it in the task file under `columns` or `label`. If there are no "
-    "patient ids and no patient has two notes, add `one_note_per_patient: true`."
+    "Rename the column, or name it in the task file, as in `columns: {text: REPORT}`. If there "
+    "are no patient ids and no patient has two notes, add `one_note_per_patient: true`."
 )
 
 
@@ -43,9 +43,8 @@ def read_cohort(task: Task, data: PathLike, work: Location, timed: bool = False)
         )
     if label.file:
         key = table_labels.file_key(label, recipe.key)
-        labels, unmatched = table_labels.from_file(
-            label, index["example_id" if key == recipe.key else key], key
-        )
+        keys = index["example_id" if key == recipe.key else key]
+        labels, unmatched = table_labels.from_file(label, keys, key, getattr(task.columns, key))
         index = index.join(labels)
     if label.separator:
         index = table_labels.spread_labels(index, label)

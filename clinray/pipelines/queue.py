@@ -12,6 +12,7 @@ from clinray.cohorts.settings import KINDS_OF_INPUT
 from clinray.models.explanations import Account, account_of, briefing_pace
 from clinray.pipelines.inference import map_examples, with_examples
 from clinray.pipelines.reading import Reading
+from clinray.records.cells import in_words
 from clinray.records.outputs import claim
 from clinray.records.queue import for_people, refuse_to_overwrite
 from clinray.records.results import QUEUED, REVIEW_LOCK, Results, probability_columns
@@ -74,7 +75,9 @@ def review_export(
             queue.loc[rows.index, "passages"] = _passages(bundles[version], rows)
         _keep_inputs(results, queue)
         examples = _as_shown(queue) if len(queue) else []
-        content = sheet_bytes(for_people(queue, examples, results.classes), file, results.classes)
+        content = sheet_bytes(
+            for_people(queue, examples, results.classes), file, in_words(results.classes)
+        )
     refuse_to_overwrite(file, results, only_a_queue=True)
     publish(file, content, private=True)
     unsure = int(queue["needs_review"].sum())
@@ -137,7 +140,10 @@ def _passages(bundle: Bundle, rows: pd.DataFrame) -> pd.Series:
     settings = bundle.manifest.task.model
     if not (pace := briefing_pace(settings, model)):
         return pd.Series("", rows.index)
-    stages = with_examples, partial(_quote, partial(account_of, settings, model), bundle.classes)
+    stages = (
+        with_examples,
+        partial(_quote, partial(account_of, settings, model), in_words(bundle.classes)),
+    )
     quoted = map_examples(stages, pace, asked, "Finding passages", ["t", "about"])
     return pd.concat(pd.Series(result["passages"], done.index) for done, result in quoted)
 

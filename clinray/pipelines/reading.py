@@ -43,6 +43,7 @@ class Reading:
         """`renamed` is laid over `columns`."""
         renamed = renamed or {}
         names = NoteColumns.parse(columns.model_dump() | dict(renamed), "--column")
+        renamed = {ours: theirs for ours, theirs in renamed.items() if ours in names.names}
         wanted = names.wanted(*renamed, *["time"] * timed)
         optional = [name for name in useful_columns(recipe) if name not in wanted.names]
         wanted = replace(wanted, optional=(*wanted.optional, *optional), or_ours=not renamed)

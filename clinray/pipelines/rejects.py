@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from clinray.cohorts.steps import REJECTED
 from clinray.records.outputs import Output
-from clinray.records.parts import TIMESTAMP, write_part
+from clinray.records.parts import write_part
+from clinray.records.results import rejects_schema
 from clinray.runtime.files import Location
 
 ALARM_SHARE = 0.1
@@ -19,8 +20,7 @@ def record_rejects(
 ) -> tuple[int, str | None]:
     """List the rejected rows of `index` that are not listed yet. Returns how many rows are
     rejected, and the alarm if there is one. `accepted` is how many others are new."""
-    fields = [(name, pa.string()) for name in (key, "reason", "input_hash")]
-    listed = output.parts("rejected", pa.schema([*fields, ("rejected_at", TIMESTAMP)]))
+    listed = output.parts("rejected", rejects_schema(key))
     rejects = index[index["left_out"].isin(REJECTED)]
     rejects = rejects.assign(**{key: rejects["example_id"]}, reason=rejects["left_out"])
     new = rejects[~listed.is_latest(rejects, key, ["input_hash"])]

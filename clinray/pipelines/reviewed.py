@@ -10,7 +10,7 @@ from clinray.cohorts.cohort import Cohort
 from clinray.cohorts.inputs import finish
 from clinray.cohorts.labels import LABEL, Targets
 from clinray.cohorts.splits import SPELLINGS, hashed_splits, patients_of
-from clinray.cohorts.steps import Step, leave_out
+from clinray.cohorts.steps import Step, count_steps, leave_out, tell_steps
 from clinray.records.results import Results
 from clinray.runtime.errors import UserError
 from clinray.runtime.files import Location
@@ -38,7 +38,8 @@ def with_answers(
     for column in (LABEL + name for name in targets.names):
         added[column] = added[column].fillna(added["example_id"].map(earlier[column]))
     targets.numbers(added)
-    log.info("Adding %s of %s reviewed examples.", f"{len(added):,}", f"{len(rows):,}")
+    reasons = tell_steps(count_steps(rows["left_out"]))
+    log.info("Adding %s of %s reviewed examples.%s", f"{len(added):,}", f"{len(rows):,}", reasons)
     excluded = pd.concat([cohort.excluded, rows.dropna(subset="left_out")])
     return replace(
         cohort,

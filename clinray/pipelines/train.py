@@ -5,7 +5,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from clinray.cohorts.cohort import Cohort, check_trainable, fingerprint
+import numpy as np
+
+from clinray.cohorts.cohort import Cohort, check_trainable, fingerprint, refuse_strays
 from clinray.cohorts.labels import Targets, find_targets
 from clinray.decisions.cuts import LimitsNotMet
 from clinray.models.interface import Lesson, Model, Telling, load_model
@@ -20,6 +22,7 @@ from clinray.pipelines.labelled import read_cohort
 from clinray.pipelines.monitoring import reference_of
 from clinray.pipelines.release import Registered, release
 from clinray.pipelines.reviewed import with_answers
+from clinray.records.cells import in_words
 from clinray.records.results import Results
 from clinray.registry.bundle import EXPANDER, MODEL, SCORES, speller_of
 from clinray.registry.patients import remember_patients
@@ -101,6 +104,8 @@ def _settled(task: Task, cohort: Cohort, targets: Targets) -> Task:
         raise UserError(
             f"A model of the kind {task.model.kind} reads notes alone. Remove `inputs`."
         )
+    if not task.costs.matrix:
+        refuse_strays(cohort, targets)
     check_trainable(cohort, targets, task.splits)
     task.costs.prices(targets.classes, targets.two_sided)
     task.limits.check(targets.two_sided)
@@ -113,6 +118,11 @@ def _settled(task: Task, cohort: Cohort, targets: Targets) -> Task:
 
     sizes = ", ".join(f"{n:,} {split}" for split, n in cohort.index["split"].value_counts().items())
     log.info("Examples: %s. Inputs: %s.%s", sizes, ", ".join(inputs), cohort.tell_left_out())
+    if len(targets.names) == 1:
+        counts = np.bincount(targets.numbers(cohort.index)[:, 0])
+        log.info(
+            "Classes: %s.", ", ".join(map("{} ({:,})".format, in_words(targets.classes), counts))
+        )
     if len(targets.classes) == 2 and not (targets.two_sided or task.costs.matrix):
         log.warning("With no label.positive, either mistake takes the larger of the two costs.")
     return task.model_copy(update={"inputs": inputs})

@@ -17,6 +17,10 @@ YES_OR_NO = {
 }
 
 
+def in_words(classes: tuple[str, ...]) -> tuple[str, ...]:
+    return ("no", "yes") if classes == NO_AND_YES else classes
+
+
 def trim(cells: pa.Array) -> pa.Array:
     """Without the spaces around, and null where the cell only says that it is empty."""
     cells = pc.utf8_trim_whitespace(cells)

@@ -26,6 +26,7 @@ class Wanted:
     cure: str = "Check the header row."
     or_ours: bool = False  # whether our name will do where the user's is not there
     standard: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # and then these
+    dates: str | None = None  # day_first or month_first, if the user has said
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -59,7 +60,7 @@ class Wanted:
             names = [cell for cell in header if may_show and LIKE_A_NAME.fullmatch(cell)]
             listed = f" Its columns are: {', '.join(names[:MOST_NAMES_SHOWN])}." if names else ""
             raise MissingColumn(
-                f"{source} has no column {' or '.join(map(repr, missing))}."
+                f"{source} has no column {', and no '.join(map(repr, missing))}."
                 f"{did_you_mean(missing[0], names)}{listed} {self.cure}"
             )
         return found

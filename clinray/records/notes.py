@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -49,19 +50,24 @@ class NoteColumns(Settings):
     time: str = "time"
     note_type: str = "note_type"
     split: str = "split"
+    dates: Literal["day_first", "month_first"] | None = None  # no column: how to read 01/02/2024
+
+    @property
+    def names(self) -> dict[str, str]:
+        return self.model_dump(exclude={"dates"})
 
     def wanted(self, *required: str, optional: tuple[str, ...] = (), **renamed: str) -> Wanted:
         """Ids and text, and these too. An optional column that the user has named must be there."""
-        names = {**self.model_dump(), **renamed}
+        names = {**self.names, **renamed}
         named = [name for name in optional if names[name] != name]
         needed = tuple(dict.fromkeys(["note_id", "text", *required, *named]))
         rest = dict.fromkeys(["patient_id", *optional])
         others = tuple(name for name in rest if name not in needed)
-        return Wanted(needed, others, names, CURE, standard=OMOP)
+        return Wanted(needed, others, names, CURE, standard=OMOP, dates=self.dates)
 
     def all_of(self, source: Location) -> Wanted:
         """Every column of `source`, since any could be a later task's label."""
-        wanted = self.wanted(optional=tuple(type(self).model_fields))
+        wanted = self.wanted(optional=tuple(self.names))
         files = list_files(source)
         ours = [*PLACE, fhir.WITHHELD, *wanted.names, *wanted.renamed.values()]
         taken = {"", *map(fold, chain(ours, *OMOP.values()))}
@@ -133,7 +139,7 @@ def _notes(
         optional=tuple(name for name in optional if name not in fixed),
     )
     constants = dict.fromkeys([*NOTES.names, DATE]) | fixed | {"file": str(path)}
-    read_times = TimeReader(str(path))
+    read_times = TimeReader(str(path), wanted.dates)
     for batch in read(path, in_file):
         columns = {
             name: pa.chunked_array([pa.repeat(pa.scalar(value, TEXT), len(batch))])

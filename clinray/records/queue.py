@@ -5,7 +5,7 @@ import hashlib
 import numpy as np
 import pandas as pd
 
-from clinray.records.cells import NO_AND_YES, YES_OR_NO, refuse_any, refuse_repeats
+from clinray.records.cells import NO_AND_YES, YES_OR_NO, in_words, refuse_any, refuse_repeats
 from clinray.records.columns import Wanted
 from clinray.records.results import CASE, Results, probability_columns
 from clinray.records.sheets import SHEETS, read_sheet
@@ -27,7 +27,7 @@ def for_people(queue: pd.DataFrame, examples: list[dict], classes: tuple[str, ..
     return pd.DataFrame(
         {
             "answer": "",
-            "choices": " / ".join(classes),
+            "choices": " / ".join(in_words(classes)),
             **{name: queue[name] for name in ("target", "example_id", "patient_id")},
             "queued_as": unsure.map({True: "unsure", False: "audit"}),
             **{name: queue[name].round(3).where(unsure) for name in probability_columns(classes)},
@@ -78,7 +78,7 @@ def read_answers(file: Location, results: Results) -> tuple[pd.DataFrame, int]:
     rows = rows.assign(case=rows["case"].str.strip().str.lower(), typed=rows["answer"].str.strip())
     given = rows[rows["typed"] != ""]
     given = given.assign(answer=given["typed"].map(lambda typed: _class(typed, results.classes)))
-    choices = ", ".join(results.classes)
+    choices = ", ".join(in_words(results.classes))
     cure = f"the answer is none of: {choices}. Fix it, or leave it empty. Nothing was imported."
     refuse_any(given, given["answer"].isna(), cure)
     given = given.drop_duplicates(["case", "answer"])

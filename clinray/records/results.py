@@ -32,6 +32,11 @@ QUEUED = pa.schema(
 REVIEW_LOCK = ".review.lock"  # of those two tables, so that a night's run holds nobody up
 
 
+def rejects_schema(key: str) -> pa.Schema:
+    texts = [(name, pa.string()) for name in (key, "reason", "input_hash")]
+    return pa.schema([*texts, ("rejected_at", TIMESTAMP)])
+
+
 def probability_columns(classes: Sequence[str]) -> list[str]:
     return [f"p_{name}" for name in classes]
 
@@ -89,6 +94,11 @@ class Results:
         """Each example's last row for each target, with the `answer` to it if there is one."""
         rows = self.predictions().drop_duplicates(["example_id", "target"], keep="last")
         return rows.merge(self.answers()[[*CASE, "answer", "answered_at"]], "left", CASE)
+
+    def rejected(self) -> pd.DataFrame:
+        """Each example's last rejection."""
+        rows = Parts(self.folder / "rejected", rejects_schema("example_id")).read().to_pandas()
+        return rows.drop_duplicates("example_id", keep="last").set_index("example_id")
 
     def queued(self) -> pa.Table:
         return Parts(self.folder / "queued", QUEUED).read()

@@ -19,14 +19,16 @@ WHOLE_DATE = (
     r"|(?:\w+,? )?(?:\d{1,2}\w{0,2}[-. ]*[A-Za-z]{3,}|[A-Za-z]{3,}[. ]+\d{1,2}\w{0,2})[-,. ]*\d{4}"
 )
 CURE = "Write it as 2024-03-31 or 2024-03-31 14:05."
+ORDER = "Of a table of notes, you can instead set `columns.dates` to day_first or month_first."
 
 
 class TimeReader:
     """Reads one file's times, batch by batch, into UTC. One with no zone is taken as it stands."""
 
-    def __init__(self, file: str) -> None:
+    def __init__(self, file: str, order: str | None = None) -> None:
         self.file = file
-        self.day_first = self.month_first = False  # what the file has shown so far
+        # What the user has said, and what the file has shown so far.
+        self.day_first, self.month_first = order == "day_first", order == "month_first"
 
     def __call__(self, cells: pa.ChunkedArray, row: pa.ChunkedArray) -> pa.Array:
         with suppress(pa.ArrowInvalid):  # most files are in ISO form, which Arrow reads at once
@@ -52,7 +54,7 @@ class TimeReader:
         self.month_first |= (parts[1] > 12).any()
         if self.day_first == self.month_first:
             unclear = parts[0].notna() & (parts[0] != parts[1])
-            refuse_any(rows, unclear, f"the date could be day/month or month/day. {CURE}")
+            refuse_any(rows, unclear, f"the date could be day/month or month/day. {CURE} {ORDER}")
         order = r"\3-\2-\1" if self.day_first else r"\3-\1-\2"
         times = _to_times(cells.str.replace(YEAR_LAST, order, regex=True))
         refuse_any(rows, cells.notna() & times.isna(), f"the time is not a whole date. {CURE}")

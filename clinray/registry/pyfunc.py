@@ -65,7 +65,7 @@ class ServedModel:
             and (texts := [c for c in ("notes", "text") if c in frame])
         ):
             frame, kinds = frame.assign(notes=frame[texts[0]]), [*kinds, "notes"]
-        names = self.task.columns.model_dump() | ({"note_id": "example_id"} if kinds else {})
+        names = self.task.columns.names | ({"note_id": "example_id"} if kinds else {})
         wanted = Wanted(() if kinds else ("text",), ("note_id", "patient_id"), names, CURE, True)
         used = frame.iloc[:, list(wanted.locate(list(frame), "The input").values())]
         # Arrow would refuse a column of mixed types by quoting a value.
