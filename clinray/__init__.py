@@ -84,4 +84,5 @@ def __getattr__(name: str) -> Any:
         **dict.fromkeys(["follow_job", "list_jobs", "stop_job"], "pipelines.submit"),
     }
     module = elsewhere.get(name, f"pipelines.{name.removeprefix('concepts_')}")
+    import_module("clinray.runtime.cores").share_cores()
     return getattr(import_module(f"clinray.{module}"), name)

@@ -1,5 +1,7 @@
 import gzip
 import json
+import os
+import re
 import signal
 import subprocess
 import sys
@@ -123,3 +125,10 @@ def test_the_demo(start, tmp_path):
     assert len(pd.read_parquet(result["embeddings"])) > result["scored"] > 0
     assert len(pd.read_parquet(result["predictions"])) == result["scored"]
     assert len(err.splitlines()) < 15, err
+
+
+def test_torchs_threads_are_told_to_spin_briefly_before_it_loads():
+    unset = {k: v for k, v in os.environ.items() if k not in ("GOMP_SPINCOUNT", "OMP_WAIT_POLICY")}
+    command = [sys.executable, "-c", "from clinray import embed"]
+    ran = subprocess.run(command, env=unset | {"OMP_DISPLAY_ENV": "verbose"}, capture_output=True)
+    assert set(re.findall(rb"GOMP_SPINCOUNT = '(\d+)'", ran.stderr)) == {b"2000"}

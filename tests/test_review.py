@@ -70,7 +70,9 @@ def test_the_queue_is_the_unsure_cases_most_valuable_first(desk):
     notes = desk.notes.set_index("note_id")["text"]
     assert queue["text"].tolist() == notes[queue["example_id"]].tolist()
     for passages, text in zip(queue["passages"], queue["text"], strict=True):
-        assert all(re.sub("^(For|Against) yes: ", "", line) in text for line in passages.split("\n"))
+        assert all(
+            re.sub("^(For|Against) yes: ", "", line) in text for line in passages.split("\n")
+        )
     assert queue["passages"].str.contains("|".join([*SIGNS, "hernia"])).mean() > 0.7  # by luck, 0.4
     assert stat.S_IMODE(desk.exported.queue.stat().st_mode) == 0o600
     assert desk.export(audit=0, limit=3)["case"].equals(queue["case"][:3])

@@ -15,6 +15,7 @@ from clinray.records.lists import nest, within_budget
 from clinray.records.tables import as_strings
 from clinray.registry.bundle import Bundle, open_bundle
 from clinray.registry.expanders import ServedExpander
+from clinray.runtime.cores import share_cores
 from clinray.runtime.errors import UserError
 
 CHARACTERS_AT_ONCE = 4_000_000
@@ -96,5 +97,6 @@ def _holds_lists(column: pd.Series) -> bool:
 
 
 def _load_pyfunc(data_path: str) -> ServedModel | ServedExpander:
+    share_cores()
     bundle = open_bundle(Path(data_path))
     return ServedModel(bundle) if isinstance(bundle, Bundle) else ServedExpander(bundle)
