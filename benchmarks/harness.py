@@ -42,7 +42,7 @@ def measure(*commands: list) -> tuple[float, float]:
                     family = [process, *process.children(recursive=True)]
                     peak = max(peak, sum(member.memory_full_info().pss for member in family))
                 with suppress(psutil.TimeoutExpired):
-                    process.wait(1)
+                    process.wait(min(1, 0.2 + (time.perf_counter() - start) / 10))
             errors.seek(0)
             assert process.returncode in (0, ALARM), errors.read().decode()[-2000:]
     return time.perf_counter() - start, peak / 2**30

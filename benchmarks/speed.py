@@ -275,7 +275,7 @@ def main(
         named = dict(zip(["small", "large"], SIZES[feature], strict=True))
         for count in (int(named.get(name, name)) for name in size or named):
             compare(f"{feature}: {count:,}", getattr(bench, feature)(count))
-            shutil.rmtree(work / "results")
+            shutil.rmtree(work / "results", ignore_errors=True)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """The commands. Nothing heavy is imported until one runs, so that --help is instant."""
 
+import atexit
+import gc
 from functools import partial
 from typing import Annotated, Any
 
@@ -283,4 +285,8 @@ app.add_typer(concepts.app, name="concepts")
 
 
 def main() -> None:
+    # Looking for garbage among the libraries' million objects, as they load and again at exit,
+    # would take a quarter of a short command's time. Young objects are collected as ever.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
     app(prog_name="clinray")

@@ -13,7 +13,7 @@ from clinray.records.lists import offsets_of
 
 CUDNN_FIRST = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]
 CUDNN_FROM_TOKENS = 32_768
-CACHED_SCORES = 256 * 256  # of one head, within a CPU's cache
+CACHED_SCORES = 2**20  # within a CPU's cache
 
 
 class Pack:
@@ -76,5 +76,6 @@ def _attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         return scaled_dot_product_attention(query, key, value)
     # The fused kernel leaves most CPUs' bfloat16 units idle. Plain products are twice as fast.
     at_once = max(1, CACHED_SCORES // (query.shape[2] * key.shape[2]))
-    groups = (x.split(at_once) for x in (query * query.shape[-1] ** -0.5, key, value))
-    return torch.cat([(q @ k.mT).softmax(-1) @ v for q, k, v in zip(*groups, strict=True)])
+    heads = (x.flatten(0, 1).split(at_once) for x in (query * query.shape[-1] ** -0.5, key, value))
+    attended = [(q @ k.mT).softmax(-1) @ v for q, k, v in zip(*heads, strict=True)]
+    return torch.cat(attended).unflatten(0, query.shape[:2])

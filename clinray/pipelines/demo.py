@@ -1,8 +1,10 @@
 """`demo`: the whole path on a synthetic hospital, with an encoder small enough for a laptop."""
 
+import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 from clinray.pipelines.embed import embed
 from clinray.pipelines.promote import promote
@@ -53,7 +55,9 @@ def demo(*, encoder: str | None = None) -> Demo:
     task = folder / "task.yaml"
     task.write_text(TASK)
 
-    trained = train(task, hospital, set={"model.encoder": encoder})
+    # So short a training needs no Ray, but the demo should show that Ray works on this machine.
+    with mock.patch.dict(os.environ, RAY_ADDRESS=os.environ.get("RAY_ADDRESS") or "local"):
+        trained = train(task, hospital, set={"model.encoder": encoder})
     promote(trained.name, trained.version, data=hospital, overrule="The demo was run again.")
     log.info("Scoring new admissions, and embedding their notes.")
     scored = score(f"{trained.name}@champion", new, folder / "scored")
