@@ -4,7 +4,6 @@ python benchmarks/encoder.py NOTES --encoder google-bert/bert-base-cased --notes
 """
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -27,6 +26,7 @@ from clinray.models.multimodal import Shape
 from clinray.pipelines.inference import LARGEST_BLOCK
 from clinray.records.lists import within_budget
 from clinray.runtime.spool import stow
+from clinray.runtime.stages import through_model
 from clinray.training.learner import Learner
 from clinray.training.settings import TrainingSettings
 
@@ -55,9 +55,8 @@ def encoding(embedder: Embedder, name: str, texts: list[str], rounds: int) -> No
     blocks = [examples.take(rows) for rows in groups]
 
     def ours() -> np.ndarray:
-        # As under Ray, the next block is tokenized while this one is encoded.
-        with ThreadPoolExecutor(2) as beside:
-            return np.concatenate(list(map(embedder.predict, beside.map(embedder.prepare, blocks))))
+        stages = embedder.prepare, embedder.predict
+        return np.concatenate(list(through_model(*stages, blocks, on_ray=False, is_network=True)))
 
     tokenizer, model = peers.load(name)
     contenders: dict[str, Callable[[], object]] = {

@@ -155,7 +155,7 @@ def test_evaluating_on_casis_format(expander, save, cli):
     assert ran.json["accuracy"] == pytest.approx(2 / 3) and ran.json["by_coverage"]["50%"] == 1
 
 
-def test_a_task_takes_its_expander_along(expander, labelled, task_file, save, tmp_path):
+def test_a_task_takes_its_expander_along(expander, labelled, task_file, save, tmp_path, request):
     sick = labelled["heart_failure"].astype(bool)
     middle = np.where(
         sick, "Edema and fluid from CHF with swelling.", "Edema and fluid with swelling."
@@ -172,6 +172,13 @@ def test_a_task_takes_its_expander_along(expander, labelled, task_file, save, tm
     masking = replace(speller, masked=("heart failure",))
     assert masking(pa.table(examples)).to_pydict() == examples
     assert clinray.score(bundle.folder, notes, tmp_path / "scored").scored == len(labelled)
+    request.getfixturevalue("on_ray")
+    clinray.score(bundle.folder, notes, tmp_path / "on ray")
+    here, there = (
+        pd.read_parquet(tmp_path / name / "predictions").set_index("example_id")["p_1"].to_dict()
+        for name in ("scored", "on ray")
+    )
+    assert there == pytest.approx(here, abs=1e-6)
 
 
 def test_one_kind_of_model_is_not_taken_for_the_other(expander, ngram, save, tmp_path):

@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,7 @@ from clinray.encoder.network import Encoder
 from clinray.pipelines.demo import ENCODER
 from clinray.registry.versions import find_model
 from clinray.runtime.cluster import connect
+from clinray.runtime.stages import through_model
 
 UNEVEN = [512, 512, 300, 77, 77, 9, 2]
 FULL = [512] * 128
@@ -141,3 +143,20 @@ def test_train_and_score_run_there(task_file, labelled_file, tmp_path, on_ray):
         pd.read_csv(labelled_file), left_on="example_id", right_on="note_id"
     )
     assert ((both["p_1"] > 0.5) == both["heart_failure"]).mean() > 0.85
+
+
+def test_the_next_block_is_prepared_while_a_gpu_has_this_one(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    second_is_ready = threading.Event()
+
+    def prepare(block):
+        if block["n"][0].as_py() == 2:
+            second_is_ready.set()
+        return block
+
+    def model(block):
+        return block["n"][0].as_py(), second_is_ready.wait(10)
+
+    blocks = [pa.table({"n": [n]}) for n in (1, 2, 3)]
+    results = through_model(prepare, model, blocks, on_ray=False, is_network=True)
+    assert list(results) == [(1, True), (2, True), (3, True)]

@@ -202,3 +202,12 @@ def test_workers_share_a_batch_whole_and_evenly(sizes, workers):
 )
 def test_workers_fit_the_cluster(cores, gpus, asked, plan):
     assert plan_workers(Cluster(cores, gpus, True), TrainingSettings(workers=asked)) == plan
+
+
+@pytest.mark.slow
+def test_workers_that_never_come_are_an_error(problem, tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "1")
+    monkeypatch.setattr("clinray.training.workers.STARTS", 1)
+    monkeypatch.setattr("clinray.training.workers.plan_workers", lambda *_: (999, {"CPU": 1}, 1))
+    with pytest.raises(UserError, match="did not give 999 workers"):
+        fit_weights(problem, SETTINGS, tmp_path, print)

@@ -14,4 +14,5 @@ for file in Path(source).glob("*.csv.gz"):
     elif name == "polars":
         library.scan_csv(file, infer_schema=False).sink_parquet(target, compression="snappy")
     else:
-        library.read_csv(str(file), all_varchar=True).to_parquet(target)
+        # Its parallel reader fails on the line breaks within notes.
+        library.read_csv(str(file), all_varchar=True, parallel=False).to_parquet(target)

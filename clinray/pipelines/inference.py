@@ -105,9 +105,11 @@ def _plan(pace: Pace, characters: int, aside: bool) -> tuple[bool, float]:
 def _has_room_for_one_network() -> bool:
     """If so, Ray would start a single worker, which is no faster than this process."""
     import torch
+    from joblib import cpu_count
 
-    gpus = torch.cuda.device_count()
-    return gpus == 1 if gpus else torch.get_num_threads() <= MOST_THREADS
+    if gpus := torch.cuda.device_count():
+        return gpus == 1
+    return cpu_count(only_physical_cores=True) <= min(torch.get_num_threads(), MOST_THREADS)
 
 
 def _prepare(model: Predictor, block: pa.Table) -> pa.Table:
