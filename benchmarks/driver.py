@@ -28,11 +28,11 @@ TASK = """{name: driver, label: {column: label}, model: {kind: ngram}, one_note_
 costs: {false_positive: 10, false_negative: 5, review: 1}}"""
 # Even a side job goes to Ray, as it does once the input is large.
 MEASURED = """
-import resource, sys, clinray, clinray.runtime.stages
+import pathlib, re, time, clinray, clinray.runtime.stages
 clinray.runtime.stages.RAY_FROM_SECONDS = -1
 clinray.{}
-used = resource.getrusage(resource.RUSAGE_SELF)
-print(f"{{used.ru_utime + used.ru_stime:.1f}} s of CPU, {{used.ru_maxrss / 2**20:.2f}} GiB")
+peak = re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1]
+print(f"{{time.process_time():.1f}} s of CPU, {{int(peak) / 2**20:.2f}} GiB")
 """
 NOTES_A_BLOCK, BLOCKS = 2000, 50
 CALLS = [
@@ -73,7 +73,7 @@ def main(source: Path, notes: int = 1000) -> None:
         with TemporaryDirectory() as work:
             table.assign(label=np.arange(notes) % 2).to_parquet(f"{work}/notes.parquet")
             Path(work, "task.yaml").write_text(TASK)
-            env = os.environ | {"CLINRAY_HOME": f"{work}/home"}
+            env = os.environ | {"CLINRAY_HOME": f"{work}/home", "RAY_ADDRESS": "local"}
             for call in CALLS:
                 command = [sys.executable, "-c", MEASURED.format(call)]
                 used = subprocess.check_output(command, cwd=work, env=env, text=True)

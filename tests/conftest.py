@@ -129,6 +129,7 @@ def hospitals(tmp_path_factory):
 def on_ray(monkeypatch):
     """Send even the smallest job through Ray."""
     monkeypatch.setattr("clinray.runtime.stages.RAY_FROM_SECONDS", -1)
+    monkeypatch.setenv("RAY_ADDRESS", "local")
 
 
 @dataclass
