@@ -46,7 +46,10 @@ def mock_judge(reply=by_last_word):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 128  # past its usual five, a connection waits a second
+
+    with Server(("127.0.0.1", 0), Handler) as server:
         state.url = f"http://127.0.0.1:{server.server_port}/v1"
         state.settings = {"judge.url": state.url, "judge.model": "mock"}
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()

@@ -59,6 +59,7 @@ def test_flash_attention_is_given_the_right_offsets(tiny_encoder, monkeypatch):
 
     encoder, chunks = Encoder(tiny_encoder), chunks_of(UNEVEN)
     expected = encoder(chunks)
+    monkeypatch.setattr(devices, "pack_tokens", lambda _: sum(UNEVEN))
     monkeypatch.setattr(packing, "has_flash_attention", lambda _: True)
     monkeypatch.setattr("torch.nn.attention.varlen.varlen_attn", as_documented)
     torch.testing.assert_close(encoder(chunks), expected, atol=1e-4, rtol=0)
