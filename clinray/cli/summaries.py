@@ -114,15 +114,16 @@ def scored(result: Scored) -> str:
         "pending": result.pending,
         "excluded": result.excluded,
     }
-    return (
+    lines = [
         f"Scored {result.scored:,} with {result.model}/{result.version}; "
-        f"{result.needs_review:,} need review.{_counts(others | {'rejected': result.rejected})}\n"
-        f"Predictions: {result.predictions}"
-        + f"\nRejected, with reasons: {result.predictions.parent / 'rejected'}"
-        * bool(result.rejected)
-        + "\nTo redo what another version scored, add --rescore."
-        * (result.skipped > result.scored == 0)
-    )
+        f"{result.needs_review:,} need review.{_counts(others | {'rejected': result.rejected})}",
+        f"Predictions: {result.predictions}",
+    ]
+    if result.rejected:
+        lines.append(f"Rejected, with reasons: {result.predictions.parent / 'rejected'}")
+    if result.skipped and not result.scored:
+        lines.append("To redo what another version scored, add --rescore.")
+    return "\n".join(lines)
 
 
 def embedded(result: Embedded) -> str:

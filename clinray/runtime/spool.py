@@ -31,24 +31,25 @@ def fetch(places: pa.Table, again: bool = False) -> pa.Table:
     """
     offsets = places["offset"].to_numpy()
     codes, parts = pd.factorize(places["part"].to_numpy())
-    from_s3 = _kept if again else _recent
-    pieces = [
-        (from_s3 if part.startswith("s3://") else _mapped)(part).take(offsets[codes == code])
-        for code, part in enumerate(parts)
-    ]
+    pieces = [_part(part, again).take(offsets[codes == code]) for code, part in enumerate(parts)]
     rows = pa.concat_tables(pieces)
     return rows if len(pieces) == 1 else rows.take(np.argsort(np.argsort(codes, kind="stable")))
 
 
 def parts_of(places: pa.Table) -> Iterator[pa.Table]:
     """The whole of each part that these places name."""
-    for part in places["part"].unique().to_pylist():
-        yield (_recent if part.startswith("s3://") else _mapped)(part)
+    return map(_part, places["part"].unique().to_pylist())
 
 
 def places_of(index: pd.DataFrame, *also: str) -> pa.Table:
     columns = index[["part", "offset", *also]]
     return pa.Table.from_pandas(columns, preserve_index=False).replace_schema_metadata()
+
+
+def _part(part: str, again: bool = False) -> pa.Table:
+    if not part.startswith("s3://"):
+        return _mapped(part)
+    return _kept(part) if again else _recent(part)
 
 
 def _mapped(file: str) -> pa.Table:
